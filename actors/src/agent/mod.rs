@@ -1,0 +1,7 @@
+//! An Agent: its queue of tasks, its retries and its idle limits.
+
+mod actor;
+mod state;
+
+pub(crate) use actor::{AgentActor, AgentMessage};
+pub use state::{AgentEvent, AgentState, Task, TaskOutcome};

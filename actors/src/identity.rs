@@ -1,0 +1,141 @@
+//! From a token to a caller. A session's token names only its conversation; what it may do is
+//! read from the run at each call, and is nothing between turns.
+
+use futures_util::{FutureExt, future::BoxFuture};
+use sar_protocols::{
+    Code, Fault, Name, RunId, TurnId,
+    api::{Entry, Snapshot},
+    workflow::Workflow,
+};
+use sar_runtime::{
+    Secrets,
+    funnel::{Authenticator, Caller, Grant, Permission},
+};
+
+use crate::{
+    Tree,
+    lease::Fence,
+    project::{Run, standing_snapshot},
+};
+
+pub const WORK: Permission = Permission {
+    name: "work",
+    when_missing: "Control tools work only for an Agent, during its turn.",
+};
+pub const ROUTE: Permission = Permission {
+    name: "route",
+    when_missing: "This turn has no routeCandidates. End it, and the run follows its edges.",
+};
+pub const COMPLETE: Permission = Permission {
+    name: "complete",
+    when_missing: "canComplete is false in this turn. The run must first pass through the termination Agent.",
+};
+pub const ASK: Permission = Permission {
+    name: "ask",
+    when_missing: "canRequestUser is false in this turn. Decide without the user.",
+};
+pub const DISPLAY: Permission = Permission {
+    name: "display",
+    when_missing: "Only Main, or a Worker that may complete the run, selects the display.",
+};
+
+/// The turn that a caller acts as.
+#[derive(Clone)]
+pub struct ActingTurn {
+    pub run: RunId,
+    pub turn: TurnId,
+    pub fence: Fence,
+    pub gateway: Option<String>,
+}
+
+impl ActingTurn {
+    pub fn of(caller: &Caller) -> Result<Self, Fault> {
+        let turn = caller.subject.as_ref().and_then(|subject| subject.downcast_ref::<Self>());
+        turn.cloned().ok_or_else(|| {
+            Fault::new(
+                Code::PermissionDenied,
+                format!("{} is not in a turn", caller.id),
+                WORK.when_missing,
+            )
+        })
+    }
+}
+
+pub fn session_token(secrets: &Secrets, run: RunId, conversation: TurnId) -> String {
+    secrets.sign(&format!("{run}.{conversation}"))
+}
+
+impl Authenticator for Tree {
+    fn identify<'a>(
+        &'a self,
+        token: &'a str,
+        entry: Entry,
+    ) -> BoxFuture<'a, Result<Caller, Fault>> {
+        async move {
+            let secrets = &self.services.secrets;
+            if secrets.is_operator(token) {
+                return Ok(Caller::operator(entry));
+            }
+            let session = secrets.verify(token).and_then(|subject| {
+                let (run, conversation) = subject.split_once('.')?;
+                Some((RunId::try_from(run.to_owned()).ok()?, TurnId(conversation.parse().ok()?)))
+            });
+            let (run, conversation) = session.ok_or_else(|| {
+                let hint =
+                    "Send the one in private/token of this data directory as a bearer token.";
+                Fault::new(Code::Unauthorized, "the token is missing or not valid", hint)
+            })?;
+            self.inspect(run, move |run, _| session_caller(run, conversation, entry)).await
+        }
+        .boxed()
+    }
+}
+
+fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
+    let id = run.spec.id;
+    let idle = |id, role| Caller { id, entry, grant: Grant::default(), role, subject: None };
+    let Some(agent) = run.sessions.owner(conversation) else {
+        return idle(format!("an ended session of run {id}"), Grant::default());
+    };
+    let role = role(agent, &run.spec.workflow);
+    match run.agents[agent]
+        .working()
+        .filter(|(_, task)| run.sessions.of(agent, Some(task.id)).is_some())
+    {
+        Some((turn, task)) => Caller {
+            id: format!("{agent} in turn {turn} of run {id}"),
+            entry,
+            grant: grant(agent, &task.snapshot()),
+            role,
+            subject: Some(std::sync::Arc::new(ActingTurn {
+                run: id,
+                turn,
+                fence: run.lease.fence(),
+                gateway: run.spec.gateways.get(agent).cloned(),
+            })),
+        },
+        None => idle(format!("{agent} between turns of run {id}"), role),
+    }
+}
+
+fn grant(agent: &Name, snapshot: &Snapshot) -> Grant {
+    let held = [
+        (WORK, true),
+        (ROUTE, !snapshot.route_candidates.is_empty()),
+        (COMPLETE, snapshot.can_complete),
+        (ASK, snapshot.can_request_user),
+        (DISPLAY, snapshot.can_complete || agent.is_main()),
+    ];
+    held.into_iter().filter_map(|(permission, is_held)| is_held.then_some(permission)).collect()
+}
+
+fn role(agent: &Name, workflow: &Workflow) -> Grant {
+    if agent.is_main() {
+        let may_ask = workflow.allow_user_intervention.then_some(ASK);
+        return [WORK, ROUTE, COMPLETE, DISPLAY].into_iter().chain(may_ask).collect();
+    }
+    match standing_snapshot(workflow, &workflow.root, agent) {
+        Some(snapshot) => grant(agent, &snapshot),
+        None => Grant::from_iter([WORK]),
+    }
+}

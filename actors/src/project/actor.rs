@@ -1,0 +1,310 @@
+use std::{sync::Arc, time::Duration};
+
+use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId};
+use sar_runtime::{
+    Durable, blocking,
+    supervisor::{ActorId, Address, Child, Supervised, Timer, answer},
+};
+
+use super::{
+    Action, Command, Decision, Halt, HaltKind, Run,
+    crew::Crew,
+    decide::{artifacts_to_verify, decide, dispatch},
+    runs::{self, Circumstances, Request},
+    state::Stage,
+};
+use crate::{
+    identity::ActingTurn,
+    lease::{LeaseActor, LeaseMessage, Workspace},
+    services::Services,
+    session::TurnReport,
+};
+
+const WORKSPACE_RETRY: Duration = Duration::from_secs(1);
+
+type Inspection = Box<dyn FnOnce(&Run, Circumstances) + Send>;
+
+pub enum ProjectMessage {
+    Command(Box<Command>, Request),
+    /// Appends to a file once, then commits `then` with the caller's receipt.
+    Append {
+        by: ActingTurn,
+        path: String,
+        content: String,
+        then: Option<Box<Command>>,
+        request: Request,
+    },
+    Inspect(Inspection),
+    TurnEnded(TurnId, TurnReport),
+    RetryDue(Name),
+    Dismissed(Name),
+    AgentBroken(Name, String),
+    RestartAgent(Name),
+    RestartLease,
+    /// Something outside has changed, such as a slot coming free.
+    Tick,
+}
+
+/// The only writer of a run's stream.
+pub struct Project {
+    myself: Address<ProjectMessage>,
+    services: Arc<Services>,
+    id: RunId,
+    run: Durable<Run>,
+    crew: Crew,
+    lease: Child<LeaseMessage>,
+    has_workspace: bool,
+    workspace_retry: Option<Timer>,
+    /// A finished run gets a Project only to be given a command, and must not retire before it comes.
+    awaits_command: bool,
+}
+
+impl Supervised for Project {
+    const KIND: &'static str = "project";
+    type Message = ProjectMessage;
+    type Arguments = (Arc<Services>, RunId);
+
+    async fn start(
+        myself: Address<ProjectMessage>,
+        (services, id): Self::Arguments,
+    ) -> Result<Self, Fault> {
+        let run = Durable::<Run>::load(&services.journal, runs::stream(id))?;
+        let crew = Crew::new(services.clone(), myself.clone(), run.state());
+        let awaits_command = !runs::is_live(&services.journal, id)?;
+        let waker = myself.clone();
+        services.slots.join(id, move || waker.tell(ProjectMessage::Tick));
+
+        let lease = Child::default();
+        let mut project = Self {
+            myself,
+            services,
+            id,
+            run,
+            crew,
+            lease,
+            has_workspace: false,
+            workspace_retry: None,
+            awaits_command,
+        };
+        project.hold_workspace().await;
+        // Before any slot is handed out, so that adopted turns count and the queue keeps its order.
+        let claims = project.run.state().claims(Timestamp::now());
+        project.services.slots.claim(id, claims);
+        project.myself.tell(ProjectMessage::Tick);
+        Ok(project)
+    }
+
+    async fn handle(&mut self, message: ProjectMessage) -> Result<(), Fault> {
+        match message {
+            ProjectMessage::Inspect(read) => {
+                let waits_for_workspace = !self.has_workspace && self.workspace_retry.is_some();
+                read(self.run.state(), Circumstances { waits_for_workspace, given_up: None });
+                return Ok(());
+            }
+            ProjectMessage::Command(command, request) => {
+                return self.obey(Some(*command), request).await;
+            }
+            ProjectMessage::Append { by, path, content, then, request } => {
+                return match self.append(by, path, content, hex::encode(request.call.key())).await?
+                {
+                    Ok(()) => self.obey(then.map(|command| *command), request).await,
+                    Err(refusal) => Ok(answer(request.reply, Err(refusal))),
+                };
+            }
+            ProjectMessage::TurnEnded(turn, report) => {
+                let altered = self.altered_artifacts(turn, false).await;
+                return self.step(Some(Command::EndTurn { turn, report, altered })).await;
+            }
+            ProjectMessage::RetryDue(name) => self.crew.remind(name),
+            ProjectMessage::Dismissed(name) => self.crew.dismissed(name),
+            ProjectMessage::AgentBroken(name, cause) => self.crew.give_up(name, cause),
+            ProjectMessage::RestartAgent(name) => self.crew.end_backoff(name),
+            ProjectMessage::RestartLease => self.lease.end_backoff(),
+            ProjectMessage::Tick if self.awaits_command => return Ok(()),
+            ProjectMessage::Tick => {}
+        }
+        self.step(None).await
+    }
+
+    async fn child_exited(&mut self, child: ActorId, failure: Option<String>) -> Result<(), Fault> {
+        let cause = failure.unwrap_or_default();
+        if self.lease.is(child) {
+            self.has_workspace = false;
+            self.lease.failed(cause, &self.myself, ProjectMessage::RestartLease);
+        } else {
+            self.crew.agent_exited(child, cause);
+        }
+        self.halt_if_given_up().await
+    }
+}
+
+impl Project {
+    async fn obey(
+        &mut self,
+        mut command: Option<Command>,
+        Request { call, output, reply }: Request,
+    ) -> Result<(), Fault> {
+        self.awaits_command = false;
+        match &mut command {
+            Some(Command::Stage {
+                turn,
+                action: Action::Decide(Decision::Complete(_)),
+                altered,
+                ..
+            }) => {
+                *altered = self.altered_artifacts(*turn, true).await;
+            }
+            Some(Command::Resume | Command::Cancel { .. }) => {
+                self.crew.forgive();
+                self.lease.forgive();
+            }
+            _ => {}
+        }
+        let now = Timestamp::now();
+        let outcome = self.decide(command, now).map(|()| output(self.run.state()));
+        if let Ok(output) = &outcome {
+            call.receipt(output, self.run.batch());
+        }
+        self.run.commit().await?;
+        answer(reply, outcome);
+        self.act(now).await
+    }
+
+    async fn step(&mut self, command: Option<Command>) -> Result<(), Fault> {
+        let now = Timestamp::now();
+        self.decide(command, now)?;
+        self.run.commit().await?;
+        self.act(now).await
+    }
+
+    /// One epoch's worth: the command, then whatever turn can start after it.
+    fn decide(&mut self, command: Option<Command>, now: Timestamp) -> Result<(), Fault> {
+        let Self { services, id, has_workspace, .. } = self;
+        let announced = self.run.state().announced.clone();
+        self.run.decide(now, |run| {
+            command.map_or(Ok(()), |command| decide(run, command, &services.policy))?;
+            dispatch(run, |mut claims| {
+                claims.retain(|claim| claim.is_running || *has_workspace);
+                services.slots.claim(*id, claims)
+            });
+            Ok(())
+        })?;
+        if self.run.state().announced != announced {
+            let summary = self.run.state().summary();
+            runs::enlist(self.run.batch(), &summary, true);
+        }
+        Ok(())
+    }
+
+    async fn act(&mut self, decided_at: Timestamp) -> Result<(), Fault> {
+        if self.hold_workspace().await {
+            self.myself.tell(ProjectMessage::Tick);
+        }
+        let run = self.run.state();
+        self.crew.instruct(run, decided_at).await;
+        if run.stage != Stage::Open && run.open_turns.is_empty() && self.crew.is_dismissed() {
+            return self.retire().await;
+        }
+        self.halt_if_given_up().await
+    }
+
+    /// Returns whether the workspace has just become this run's.
+    async fn hold_workspace(&mut self) -> bool {
+        let run = self.run.state();
+        if self.has_workspace || run.stage != Stage::Open {
+            return false;
+        }
+        if self.lease.is_unstarted() {
+            let arguments =
+                (self.services.ports.locks.clone(), self.id, run.spec.workspace.clone());
+            self.lease
+                .start::<LeaseActor, _>(&self.myself, arguments, ProjectMessage::RestartLease)
+                .await;
+        }
+        let Some(lease) = self.lease.address() else { return false };
+        let locked = lease.ask(LeaseMessage::Lock).await;
+        self.has_workspace = locked == Ok(true);
+        self.workspace_retry = (locked == Ok(false))
+            .then(|| self.myself.tell_after(WORKSPACE_RETRY, ProjectMessage::Tick));
+        self.has_workspace
+    }
+
+    async fn halt_if_given_up(&mut self) -> Result<(), Fault> {
+        let lease_failure =
+            || self.lease.given_up().map(|cause| format!("the workspace cannot be held: {cause}"));
+        if let Some(reason) = self.crew.failure().or_else(lease_failure) {
+            self.decide(
+                Some(Command::Halt(Halt { kind: HaltKind::ActorRecovery, reason })),
+                Timestamp::now(),
+            )?;
+            self.run.commit().await?;
+        }
+        Ok(())
+    }
+
+    async fn retire(&mut self) -> Result<(), Fault> {
+        if let Some(lease) = self.lease.address() {
+            // A lease that has died holds no lock either.
+            let _ = lease.ask(LeaseMessage::Unlock).await;
+        }
+        self.decide(Some(Command::Settle), Timestamp::now())?;
+        let summary = self.run.state().summary();
+        runs::enlist(self.run.batch(), &summary, false);
+        self.run.snapshot();
+        self.run.commit().await?;
+        self.services.slots.leave(self.id);
+        self.myself.stop();
+        Ok(())
+    }
+
+    /// The offset is journalled first, so a resent call can tell whether its text is already there.
+    /// The inner error is a refusal for the caller.
+    async fn append(
+        &mut self,
+        by: ActingTurn,
+        path: String,
+        content: String,
+        call: String,
+    ) -> Result<Result<(), Fault>, Fault> {
+        let workspace = self.run.state().spec.workspace.clone();
+        let end = blocking({
+            let path = path.clone();
+            move || Workspace::open(&workspace)?.end_of(&path)
+        });
+        let begun = end.await.and_then(|offset| {
+            let begin = Command::BeginAppend {
+                turn: by.turn,
+                fence: by.fence,
+                call: call.clone(),
+                path: path.clone(),
+                offset,
+            };
+            self.decide(Some(begin), Timestamp::now())
+        });
+        self.run.commit().await?;
+        Ok(match (begun, self.lease.address()) {
+            (Ok(()), Some(lease)) => {
+                let offset = self.run.state().open_turns[&by.turn].appends[&call];
+                lease.ask(|reply| LeaseMessage::Append { path, offset, content, reply }).await
+            }
+            (Ok(()), None) => Err(Fault::unavailable("the workspace's lease is restarting")),
+            (refusal, _) => refusal,
+        })
+    }
+
+    async fn altered_artifacts(&mut self, turn: TurnId, wants_to_complete: bool) -> Vec<String> {
+        let artifacts = artifacts_to_verify(self.run.state(), turn, wants_to_complete);
+        if artifacts.is_empty() {
+            return Vec::new();
+        }
+        let root = self.run.state().spec.workspace.clone();
+        blocking(move || {
+            let workspace = Workspace::open(&root).ok();
+            let altered = artifacts
+                .into_iter()
+                .filter(|it| workspace.as_ref().is_none_or(|there| there.verified(it).is_err()));
+            altered.map(|artifact| artifact.id).collect()
+        })
+        .await
+    }
+}

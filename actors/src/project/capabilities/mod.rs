@@ -1,0 +1,71 @@
+//! What operators and Agents can do with a run.
+
+mod control;
+mod objects;
+mod observe;
+mod start;
+mod steer;
+
+use sar_runtime::funnel::{Capability, OPERATE};
+
+use crate::{
+    Tree,
+    identity::{ASK, COMPLETE, DISPLAY, ROUTE, WORK},
+};
+
+pub fn capabilities(tree: &Tree) -> Vec<Capability> {
+    macro_rules! declare {
+        ($($kind:ident $id:literal, $permission:expr, $handler:path, $description:literal;)*) => {
+            vec![$(Capability::$kind($id, $description, $permission, tree.clone(), $handler)),*]
+        };
+    }
+    declare! {
+        write "run.start", OPERATE, start::start,
+            "Validates a workflow, prepares a workspace and starts a run in it.";
+        write "run.send", OPERATE, steer::send,
+            "Sends Main a message. A completed run is reopened by it.";
+        write "run.answer", OPERATE, steer::answer,
+            "Answers the question that Main has asked.";
+        write "run.pause", OPERATE, steer::pause,
+            "Pauses a run when its turn ends, or at once.";
+        write "run.resume", OPERATE, steer::resume,
+            "Resumes a run that is paused or has stopped for a failure.";
+        write "run.cancel", OPERATE, steer::cancel,
+            "Ends a run for good, and keeps all its files.";
+        read "run.list", OPERATE, observe::list,
+            "Lists all runs, newest first.";
+        read "run.status", OPERATE, observe::status,
+            "Tells what a run is doing, what it has used and what it needs.";
+        read "run.wait", OPERATE, observe::wait,
+            "Gives a run's status once it has finished or needs the user, or when the time is up.";
+        read "run.events", OPERATE, observe::events,
+            "Reads a page of a run's events after a seq, waiting for one if asked to.";
+        read "run.logs", OPERATE, observe::logs,
+            "Reads a page of what a run's Agents said and did.";
+        read "run.artifact", OPERATE, observe::artifact,
+            "Reads part of a published text file, after checking its size and hash.";
+
+        write "route_to_agent", ROUTE, control::route_to_agent,
+            "Decides who works next. It is this turn's one decision, and takes effect when the turn ends.";
+        write "complete_project", COMPLETE, control::complete_project,
+            "Decides that the run is done. If anything is published, call select_display first.";
+        write "request_user", ASK, control::request_user,
+            "Decides to ask the user a question. The run waits for the answer once the turn ends.";
+        write "publish_artifact", WORK, control::publish_artifact,
+            "Offers a finished workspace file to the user. Publish it again whenever you change it.";
+        write "select_display", DISPLAY, control::select_display,
+            "Chooses the published files that the user is shown as the run's result.";
+        write "finish_task", WORK, control::finish_task,
+            "Leaves a receipt for this task, and optionally a note in Memory.md. It routes nothing.";
+        write "scienceevolve_append_file", WORK, control::append_file,
+            "Appends text to a workspace file, such as Memory.md, exactly once.";
+        read "scienceevolve_read_published_artifact", WORK, control::read_artifact,
+            "Reads part of a published text file, after checking its size and hash.";
+        read "state_list", WORK, objects::list,
+            "Lists the run's objects of one kind, newest first. A report is a turn's whole handoff.";
+        read "state_get", WORK, objects::get,
+            "Reads one of the run's objects, with its notes and latest events.";
+        write "state_patch", WORK, objects::patch,
+            "Changes the free-form notes on an object. It never changes what the run does.";
+    }
+}

@@ -1,0 +1,135 @@
+use std::time::Duration;
+
+use sar_protocols::{
+    Code, Fault, OrFault, RunId,
+    api::{
+        EventPage, LogPage, Need, Nothing, ReadEvents, ReadLogs, ReadRunArtifact, RunRef,
+        RunStatus, Runs, Status, WaitForRun,
+        control::{ArtifactSlice, ReadArtifact},
+    },
+    text::{clip, suggest},
+};
+use sar_runtime::{blocking, funnel::Call};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{
+    Tree,
+    lease::Workspace,
+    project::{HaltKind, describe::describe, runs},
+    session::{last_line, read_logs},
+};
+
+const EVENTS_PAGE: usize = 1000;
+
+pub async fn list(tree: Tree, _: Call, Nothing {}: Nothing) -> Result<Runs, Fault> {
+    let mut runs = tree.summaries("")?;
+    runs.sort_by_key(|run| std::cmp::Reverse(run.created_at));
+    Ok(Runs { runs })
+}
+
+pub async fn status(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<RunStatus, Fault> {
+    status_of(&tree, tree.resolve(&run)?).await
+}
+
+pub async fn wait(
+    tree: Tree,
+    _: Call,
+    WaitForRun { run, timeout_ms }: WaitForRun,
+) -> Result<RunStatus, Fault> {
+    let (id, deadline) = (tree.resolve(&run)?, Instant::now() + Duration::from_millis(timeout_ms));
+    let mut summary = tree.services.journal.watch_entry(runs::summary_key(id));
+    loop {
+        let status = status_of(&tree, id).await?;
+        if status.is_at_rest() || Instant::now() >= deadline {
+            return Ok(status);
+        }
+        // Either way, the next round answers.
+        let _ = timeout_at(deadline, summary.changed()).await;
+    }
+}
+
+pub async fn events(
+    tree: Tree,
+    _: Call,
+    ReadEvents { run, after, wait_ms }: ReadEvents,
+) -> Result<EventPage, Fault> {
+    let id = tree.resolve(&run)?;
+    let mut cursor = tree.services.journal.cursor(runs::stream(id), after);
+    let records = timeout(Duration::from_millis(wait_ms), cursor.next(EVENTS_PAGE))
+        .await
+        .unwrap_or(Ok(Vec::new()))?;
+    Ok(EventPage { events: records.iter().map(|record| describe(id, record)).collect() })
+}
+
+pub async fn logs(
+    tree: Tree,
+    _: Call,
+    ReadLogs { run, agent, after }: ReadLogs,
+) -> Result<LogPage, Fault> {
+    let id = tree.resolve(&run)?;
+    let mut agents: Vec<_> =
+        tree.inspect(id, |run, _| run.spec.workflow.agents.keys().cloned().collect()).await?;
+    if let Some(agent) = agent {
+        if !agents.contains(&agent) {
+            let advice = suggest(&agent, agents.iter().map(|name| &**name));
+            return Err(Fault::new(
+                Code::NotFound,
+                format!("the run has no Agent `{agent}`"),
+                advice,
+            ));
+        }
+        agents = vec![agent];
+    }
+    let dir = tree.services.dir.run(id);
+    blocking(move || read_logs(&dir, &agents, after)).await.or_fault("read the traces")
+}
+
+pub async fn artifact(tree: Tree, _: Call, input: ReadRunArtifact) -> Result<ArtifactSlice, Fault> {
+    let ReadRunArtifact { run, artifact_id, offset, limit } = input;
+    read_artifact(&tree, tree.resolve(&run)?, ReadArtifact { artifact_id, offset, limit }).await
+}
+
+pub async fn read_artifact(
+    tree: &Tree,
+    run: RunId,
+    input: ReadArtifact,
+) -> Result<ArtifactSlice, Fault> {
+    let ReadArtifact { artifact_id: id, offset, limit } = input;
+    let (artifacts, root) =
+        tree.inspect(run, |run, _| (run.artifacts.clone(), run.spec.workspace.clone())).await?;
+    blocking(move || match artifacts.iter().find(|artifact| artifact.id == id) {
+        Some(artifact) => Workspace::open(&root)?.slice(artifact, offset, limit),
+        None => {
+            let advice = suggest(&id, artifacts.iter().map(|artifact| &*artifact.id));
+            Err(Fault::new(
+                Code::NotFound,
+                format!("no finished turn has published `{}`", clip(&id, 200)),
+                advice,
+            ))
+        }
+    })
+    .await
+}
+
+async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
+    let is_live = runs::is_live(&tree.services.journal, id)?;
+    let (mut status, circumstances) =
+        tree.inspect(id, |run, circumstances| (run.full_status(), circumstances)).await?;
+    status.settled = !is_live && status.summary.status.is_finished();
+    if circumstances.waits_for_workspace {
+        status.phase = "workspace-busy".into();
+    }
+    if let Some(cause) = circumstances.given_up {
+        let hint = format!("Remove the cause, then: sarctl resume {id}");
+        status.summary.needs_user =
+            Some(Need { reason: format!("the run's Project keeps failing: {cause}"), hint });
+        (status.summary.status, status.phase) =
+            (Status::Interrupted, HaltKind::ActorRecovery.phase().into());
+    }
+    for task in status.active.iter_mut().filter(|task| task.turn.is_some()) {
+        let line = last_line(&tree.services.dir.run(id), &task.agent)
+            .filter(|line| Some(line.turn) == task.turn);
+        task.activity = line.map(|line| clip(&line.text, 300).into());
+    }
+    Ok(status)
+}

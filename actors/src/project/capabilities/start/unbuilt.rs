@@ -1,0 +1,83 @@
+//! The parts of the workflow format that this version validates but cannot run.
+
+use std::collections::BTreeSet;
+
+use sar_protocols::{
+    Code, Fault, Issue,
+    text::join,
+    workflow::{Workflow, file::WorkflowFile},
+};
+
+use crate::Ports;
+
+/// Refuses a workflow that depends on such a part. Returns warnings for those it can do without.
+pub fn check(
+    file: &WorkflowFile,
+    workflow: &Workflow,
+    ports: &Ports,
+) -> Result<Vec<String>, Fault> {
+    let graph = file.orchestration.as_ref();
+    let mut missing = Vec::new();
+    let mut needs = |is_needed: bool, path: &str, part: &str| {
+        missing.extend(is_needed.then(|| Issue::new(path, part)));
+    };
+    needs(file.git.enabled, "git.enabled", "Git collaboration");
+    needs(
+        graph.is_some_and(|graph| graph.collaborations.iter().flatten().count() > 0),
+        "orchestration.collaborations",
+        "groups",
+    );
+    needs(graph.is_some_and(|graph| !graph.gates.is_empty()), "orchestration.gates", "Gates");
+    needs(file.search_tree.is_some(), "searchTree", "the search tree");
+    needs(file.budget.is_some(), "budget", "budgets");
+
+    let mut builtin_skills = BTreeSet::new();
+    for (name, agent) in &workflow.agents {
+        let harness = &agent.harness;
+        needs(
+            !ports.harnesses.contains_key(harness),
+            &format!("agents.{name}.harness"),
+            &format!("the {harness} harness"),
+        );
+        if let Some(given) = file.agents.get(name) {
+            needs(given.experiment_mcp, &format!("agents.{name}.experimentMcp"), "experiments");
+            needs(given.placement.is_some(), &format!("agents.{name}.placement"), "placement");
+            needs(
+                !given.mcp_servers.is_empty(),
+                &format!("agents.{name}.mcpServers"),
+                "MCP servers",
+            );
+        }
+        if ports.harnesses.get(harness).is_some_and(|harness| !harness.protocols().is_empty()) {
+            let skills = || agent.skills.iter().chain(&agent.auto_skills);
+            builtin_skills.extend(skills().filter(|skill| skill.starts_with("builtin:")));
+            needs(
+                skills().any(|skill| !skill.starts_with("builtin:")),
+                &format!("agents.{name}.skills"),
+                "skills",
+            );
+        }
+    }
+    if !missing.is_empty() {
+        let parts: BTreeSet<_> = missing.iter().map(|issue| &issue.message).collect();
+        let message =
+            format!("the workflow is valid, but this version of SAR cannot run {}", join(parts));
+        let hint = "Take these parts out of the workflow. --harness replaces a harness.";
+        return Err(Fault { issues: missing, ..Fault::new(Code::Unsupported, message, hint) });
+    }
+
+    let mut warnings = Vec::new();
+    if !builtin_skills.is_empty() {
+        warnings.push(format!(
+            "Going without these skills, which are not installed: {}.",
+            join(builtin_skills)
+        ));
+    }
+    if graph.is_some_and(|graph| graph.allow_main_reconfiguration) {
+        warnings.push(
+            "Main cannot reconfigure the workflow: this version of SAR has no apply_workflow."
+                .into(),
+        );
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,167 @@
+//! The scheduler. Every function here is pure: state and time in, events out.
+
+mod control;
+mod loops;
+mod routing;
+mod turns;
+mod user;
+
+use std::sync::Arc;
+
+use sar_protocols::{
+    Fault, Name, TaskId, Timestamp, TurnId,
+    api::{
+        CancelActor, CancelReason, SendMode, Text,
+        control::{FinishTask, StatePatch},
+    },
+};
+use sar_runtime::Draft;
+
+pub(crate) use self::{control::artifacts_to_verify, routing::standing_snapshot};
+use super::{Action, Event, Halt, PathId, Run, RunSpec, state::Stage};
+use crate::{Policy, agent::AgentEvent, lease::Fence, session::TurnReport};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    /// `altered` holds the ids of artifacts that are no longer what was published.
+    EndTurn {
+        turn: TurnId,
+        report: TurnReport,
+        altered: Vec<String>,
+    },
+    Stage {
+        turn: TurnId,
+        fence: Fence,
+        action: Action,
+        altered: Vec<String>,
+    },
+    FinishTask {
+        turn: TurnId,
+        fence: Fence,
+        receipt: FinishTask,
+    },
+    PatchNotes {
+        turn: TurnId,
+        fence: Fence,
+        patch: StatePatch,
+    },
+    BeginAppend {
+        turn: TurnId,
+        fence: Fence,
+        call: String,
+        path: String,
+        offset: u64,
+    },
+
+    Send {
+        message: Text,
+        mode: SendMode,
+    },
+    Answer {
+        message: Text,
+    },
+    Pause {
+        now: bool,
+    },
+    Resume,
+    Cancel {
+        actor: CancelActor,
+        reason: CancelReason,
+    },
+
+    Halt(Halt),
+    /// All processes of a finished run are gone.
+    Settle,
+}
+
+/// A task's need of a slot.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub task: TaskId,
+    pub is_main: bool,
+    pub since: Timestamp,
+    /// A running turn keeps its slot whatever the limit.
+    pub is_running: bool,
+}
+
+/// The first events of a run.
+pub fn begin(run: &mut Draft<Run>, spec: Arc<RunSpec>) {
+    run.emit(Event::Created(spec.clone()));
+    run.emit(Event::PathOpened { path: PathId::ROOT, group: None });
+    for node in &spec.workflow.root.entry {
+        routing::enter(run, PathId::ROOT, node);
+    }
+}
+
+/// A refusal emits nothing. [`dispatch`] follows in the same epoch.
+pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result<(), Fault> {
+    match command {
+        Command::EndTurn { turn, report, altered } => {
+            turns::end(run, turn, report, &altered, policy)
+        }
+        Command::Stage { turn, fence, action, altered } => {
+            control::stage(run, turn, fence, action, &altered)?
+        }
+        Command::FinishTask { turn, fence, receipt } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            run.emit(Event::TaskReceipt { agent, turn, receipt });
+        }
+        Command::PatchNotes { turn, fence, patch } => {
+            control::patch_notes(run, turn, fence, patch)?
+        }
+        Command::BeginAppend { turn, fence, call, path, offset } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            if !run.open_turns[&turn].appends.contains_key(&call) {
+                run.emit(Event::AppendBegun { agent, turn, call, path, offset });
+            }
+        }
+        Command::Send { message, mode } => user::send(run, message, mode)?,
+        Command::Answer { message } => user::answer(run, message)?,
+        Command::Pause { now } => user::pause(run, now)?,
+        Command::Resume => user::resume(run)?,
+        Command::Cancel { actor, reason } => user::cancel(run, actor, reason)?,
+        Command::Halt(halt) if run.halt.is_none() => run.emit(Event::Halted(halt)),
+        Command::Settle if run.stage == Stage::Cancelling && run.open_turns.is_empty() => {
+            run.emit(Event::Cancelled)
+        }
+        Command::Halt(_) | Command::Settle => {}
+    }
+    Ok(())
+}
+
+/// Starts the turns to which `admit` gives a slot, and announces the status that results.
+pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<TaskId>) {
+    for task in admit(run.claims(run.now())) {
+        let waiting = run.agents.iter().find(|(_, agent)| {
+            agent.is_ready(run.now()) && agent.task().is_some_and(|t| t.id == task)
+        });
+        if let Some((agent, _)) = waiting {
+            turns::start(run, agent.clone(), task);
+        }
+    }
+    let (status, need) = (run.status(), run.need());
+    if run.announced.as_ref().is_none_or(|announced| announced.0 != status || announced.1 != need) {
+        run.emit(Event::StatusChanged { status, need });
+    }
+}
+
+impl Run {
+    pub fn claims(&self, now: Timestamp) -> Vec<Claim> {
+        let may_start = self.stage == Stage::Open && !self.is_paused && self.halt.is_none();
+        let claims = self.agents.iter().filter_map(|(name, agent)| {
+            let is_running = agent.progress.turn.is_some();
+            let claim = Claim {
+                task: agent.task()?.id,
+                is_main: name.is_main(),
+                since: agent.progress.since,
+                is_running,
+            };
+            (is_running || (may_start && agent.is_ready(now))).then_some(claim)
+        });
+        claims.collect()
+    }
+}
+
+fn to_agent(run: &mut Draft<Run>, name: &Name, event: AgentEvent) {
+    run.emit(Event::Agent { name: name.clone(), event });
+}

@@ -1,0 +1,272 @@
+//! A stored record as the event that users see.
+
+use sar_protocols::{
+    Name, RunId,
+    api::{self, Level},
+    text::clip,
+};
+use sar_runtime::journal::Record;
+use serde_json::{Value, json};
+
+use super::{
+    Action, Decision, Event,
+    event::{LoopStep, TurnOutcome},
+};
+use crate::{agent::AgentEvent, lease::LeaseEvent, session::SessionEvent};
+
+/// Its type, a sentence and its data.
+type Description = (&'static str, String, Value);
+
+pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> api::Event {
+    let (kind, message, data) = of_run(event);
+    let level = match kind {
+        "project.halted" | "invocation.failed" | "agent.failed" => Level::Error,
+        "control.action.rejected"
+        | "session.resume_failed"
+        | "session.replaced"
+        | "agent.repair.requested" => Level::Warning,
+        _ => Level::Info,
+    };
+    api::Event {
+        id: format!("{run}:{seq}"),
+        seq: *seq,
+        project_id: run,
+        ts: at.to_string(),
+        kind: kind.into(),
+        level,
+        agent: agent_of(event).cloned(),
+        message: clip(&message, 500).into(),
+        data,
+    }
+}
+
+pub fn agent_of(event: &Event) -> Option<&Name> {
+    match event {
+        Event::Agent { name: agent, .. }
+        | Event::Session { agent, .. }
+        | Event::TurnOpened { agent, .. }
+        | Event::Staged { agent, .. }
+        | Event::Rejected { agent, .. }
+        | Event::Decided { agent, .. }
+        | Event::HandoffSaved { agent, .. }
+        | Event::TurnClosed { agent, .. }
+        | Event::Displayed { agent, .. }
+        | Event::TaskReceipt { agent, .. }
+        | Event::NotesPatched { agent, .. }
+        | Event::AppendBegun { agent, .. } => Some(agent),
+        Event::Published(artifact) => Some(&artifact.agent),
+        _ => None,
+    }
+}
+
+fn of_run(event: &Event) -> Description {
+    let plain = |kind, message: &str| (kind, message.to_owned(), json!({}));
+    match event {
+        Event::Created(spec) => (
+            "project.created",
+            spec.title.clone(),
+            json!({"title": spec.title, "requirement": spec.requirement, "workspace": spec.workspace}),
+        ),
+        Event::PathOpened { group: None, .. } => {
+            plain("configuration.locked", "The workflow is fixed for this run")
+        }
+        Event::PathOpened { path, group } => {
+            ("workflow.path.opened", "A path starts".into(), json!({"path": path, "group": group}))
+        }
+        Event::StatusChanged { status, need } => {
+            ("project.status", status.to_string(), json!({"status": status, "needsUser": need}))
+        }
+
+        Event::Agent { event, .. } => of_agent(event),
+        Event::Session { event, .. } => match event {
+            SessionEvent::Started { id, .. } => {
+                ("session.started", "A new conversation".into(), json!({"session": id}))
+            }
+            SessionEvent::Checkpointed(at) => (
+                "session.saved",
+                "The conversation can be resumed".into(),
+                json!({"nativeId": at.native_id}),
+            ),
+            SessionEvent::ResumeFailed { reason } => plain("session.resume_failed", reason),
+            SessionEvent::Replaced => {
+                plain("session.replaced", "A fresh conversation took the old one's place")
+            }
+        },
+        Event::Lease(LeaseEvent::Granted { turn, fence }) => (
+            "lease.granted",
+            format!("Turn {turn} may write"),
+            json!({"turn": turn, "fence": fence}),
+        ),
+        Event::Lease(LeaseEvent::Released) => plain("lease.released", "Nobody writes"),
+
+        Event::TurnOpened { turn, .. } => {
+            ("agent.started", format!("Turn {turn} started"), json!({"turn": turn}))
+        }
+        Event::Staged { turn, action, .. } => {
+            let (tool, arguments) = match &**action {
+                Action::Decide(decision) => (decision.tool(), of_decision(decision).1),
+                Action::Publish(artifact) => ("publish_artifact", json!(artifact)),
+                Action::Display(display) => ("select_display", json!(display)),
+            };
+            (
+                "control.action.staged",
+                tool.into(),
+                json!({"turn": turn, "tool": tool, "arguments": arguments}),
+            )
+        }
+        Event::Rejected { reason, .. } => plain("control.action.rejected", reason),
+        Event::Decided { decision, .. } => {
+            let (message, arguments) = of_decision(decision);
+            (
+                "control.action.committed",
+                message,
+                json!({"tool": decision.tool(), "arguments": arguments}),
+            )
+        }
+        Event::HandoffSaved { turn, handoff, .. } => {
+            ("handoff.saved", clip(handoff, 501).into(), json!({"turn": turn, "handoff": handoff}))
+        }
+        Event::TurnClosed { turn, outcome, .. } => {
+            let (kind, how) = match outcome {
+                TurnOutcome::Completed => ("agent.completed", "completed"),
+                TurnOutcome::Failed => ("agent.failed", "failed"),
+                TurnOutcome::Interrupted => ("agent.interrupted", "was stopped"),
+            };
+            (kind, format!("Turn {turn} {how}"), json!({"turn": turn}))
+        }
+
+        Event::Routed { from, to, .. } => {
+            ("route.queued", format!("Next: {to}"), json!({"from": from, "target": to}))
+        }
+        Event::LoopAdvanced { id, step, counters, .. } => {
+            let round = format!("round {} of {}", counters.iterations, counters.max_iterations);
+            let (kind, what) = match step {
+                LoopStep::BatchStarted => ("workflow.loop.batch.started", round),
+                LoopStep::Iteration => ("workflow.loop.iteration", round),
+                LoopStep::Exhausted => ("workflow.loop.exhausted", "finished".into()),
+            };
+            let mut data = json!(counters);
+            data["loopId"] = json!(id);
+            (kind, format!("Loop {id}, batch {}: {what}", counters.batch), data)
+        }
+
+        Event::Published(artifact) => {
+            ("artifact.published", format!("Published {}", artifact.path), json!(artifact))
+        }
+        Event::Displayed { display, .. } => {
+            ("display.selected", format!("The result is {}", display.primary.path), json!(display))
+        }
+        Event::TaskReceipt { receipt, .. } => {
+            ("task.finish.requested", receipt.summary.clone().unwrap_or_default(), json!(receipt))
+        }
+        Event::NotesPatched { patch, .. } => {
+            ("state.patched", format!("Notes of {}: {}", patch.object, patch.reason), json!(patch))
+        }
+        Event::AppendBegun { path, offset, .. } => (
+            "workspace.append",
+            format!("Appends to {path}"),
+            json!({"path": path, "offset": offset}),
+        ),
+
+        Event::MessageQueued(message) => {
+            ("user.input.queued", message.message.to_string(), json!(message))
+        }
+        Event::MessagesDelivered { count } => (
+            "user.input.delivered",
+            "Main has read the user's messages".into(),
+            json!({"count": count}),
+        ),
+        Event::InterruptRequested => plain("user.input.interrupt.requested", "The user interrupts"),
+        Event::InterruptCompleted { last_trace } => (
+            "user.input.interrupt.completed",
+            "The turn is over".into(),
+            json!({"lastTrace": last_trace}),
+        ),
+        Event::Asked { question, .. } => {
+            ("user.intervention.requested", question.to_string(), json!({"message": question}))
+        }
+        Event::Answered => plain("user.intervention.answered", "The user has answered"),
+
+        Event::Paused => plain("project.pause.requested", "Pause requested"),
+        Event::Halted(halt) => (
+            "project.halted",
+            halt.reason.clone(),
+            json!({"phase": halt.kind.phase(), "reason": halt.reason}),
+        ),
+        Event::Resumed => plain("project.resumed", "Resumed"),
+        Event::CancelRequested { actor, reason } => (
+            "project.cancellation.requested",
+            "Cancellation requested".into(),
+            json!({"actor": actor, "reason": reason}),
+        ),
+        Event::Cancelled => plain("project.cancellation.settled", "Cancelled; no process is left"),
+        Event::Completed { rationale } => {
+            ("project.completed", rationale.to_string(), json!({"rationale": rationale}))
+        }
+        Event::Reopened => plain("project.reopened", "Reopened"),
+    }
+}
+
+fn of_agent(event: &AgentEvent) -> Description {
+    match event {
+        AgentEvent::Queued(task) => (
+            "agent.queued",
+            task.wake
+                .as_ref()
+                .map_or_else(|| "Queued".into(), |wake| format!("Woken: {}", wake.reason)),
+            json!({"task": task.id, "node": task.node, "assignment": task.assignment, "wake": task.wake, "capabilities": task.snapshot()}),
+        ),
+        AgentEvent::TaskBegun { task } => {
+            ("agent.execution.started", format!("Task {task} begins"), json!({"task": task}))
+        }
+        AgentEvent::TurnStarted { turn, attempt } => (
+            "invocation.started",
+            format!("Attempt {attempt}"),
+            json!({"turn": turn, "attempt": attempt}),
+        ),
+        AgentEvent::StopRequested { turn } => {
+            ("agent.interrupting", format!("Stopping turn {turn}"), json!({"turn": turn}))
+        }
+        AgentEvent::TurnCompleted { turn, usage } => (
+            "invocation.completed",
+            "The attempt completed".into(),
+            json!({"turn": turn, "usage": usage}),
+        ),
+        AgentEvent::TurnStopped { turn, usage } => (
+            "invocation.stopped",
+            "The attempt was stopped".into(),
+            json!({"turn": turn, "usage": usage}),
+        ),
+        AgentEvent::TurnFailed { turn, usage, failure, retry_at } => (
+            "invocation.failed",
+            failure.message.clone(),
+            json!({"turn": turn, "usage": usage, "kind": failure.kind, "error": failure.message, "retryAt": retry_at}),
+        ),
+        AgentEvent::RepairRequested { notice } => {
+            ("agent.repair.requested", notice.to_string(), json!({}))
+        }
+        AgentEvent::Forgiven => {
+            ("agent.retries.reset", "Its attempts count from zero again".into(), json!({}))
+        }
+        AgentEvent::TaskEnded { task, outcome } => (
+            "agent.execution.ended",
+            format!("Task {task} ended"),
+            json!({"task": task, "outcome": outcome}),
+        ),
+    }
+}
+
+fn of_decision(decision: &Decision) -> (String, Value) {
+    match decision {
+        Decision::Route(route) => {
+            let why = route
+                .assignment
+                .as_ref()
+                .or(route.rationale.as_ref())
+                .map(|text| format!(": {text}"));
+            (format!("Routes to {}{}", route.target, why.unwrap_or_default()), json!(route))
+        }
+        Decision::Complete(complete) => ("Completes the run".into(), json!(complete)),
+        Decision::Ask(ask) => ("Asks the user".into(), json!(ask)),
+    }
+}

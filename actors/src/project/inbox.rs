@@ -1,0 +1,80 @@
+//! What a turn is told. It is read from the state alone, so its size does not grow with the run.
+
+use std::sync::Arc;
+
+use sar_protocols::{
+    Name, TurnId,
+    api::{Brief, Inbox, Text, WakeReason},
+};
+
+use super::{Run, RunSpec};
+use crate::agent::Task;
+
+pub fn brief(spec: &RunSpec) -> Brief {
+    let workflow = &spec.workflow;
+    Brief {
+        run: spec.id,
+        requirement: spec.requirement.clone(),
+        inputs: spec.inputs.clone(),
+        input_description: workflow.input_description.clone(),
+        team: workflow
+            .agents
+            .iter()
+            .map(|(name, agent)| (name.clone(), agent.description.clone()))
+            .collect(),
+        graph: workflow.root.clone(),
+        termination: workflow.termination.clone(),
+        result_format: workflow.result_format.clone(),
+    }
+}
+
+pub fn inbox(run: &Run, brief: &Arc<Brief>, agent: &Name, turn: TurnId, task: &Task) -> Inbox {
+    let (path, progress) = (&run.paths[&task.path], &run.agents[agent].progress);
+    let (handoff_from, handoff) = path.handoff.clone().unzip();
+    Inbox {
+        notice: progress.notice.clone(),
+        agent: agent.clone(),
+        turn,
+        task: task.id,
+        attempt: progress.attempts,
+        assignment: assignment(run, agent, task),
+        main_assignment: path.directive.clone(),
+        handoff: handoff.unwrap_or_default(),
+        handoff_from,
+        messages: run.messages[..run.open_turns[&turn].messages].to_vec(),
+        earlier_messages: run.earlier_messages.iter().cloned().collect(),
+        wake: task.wake.as_deref().cloned(),
+        capabilities: task.snapshot().into_owned(),
+        loops: path.loops.clone(),
+        experiments: Vec::new(),
+        artifacts: run.artifacts.clone(),
+        history: run.history.iter().cloned().collect(),
+        brief: brief.clone(),
+    }
+}
+
+pub fn assignment(run: &Run, agent: &Name, task: &Task) -> Text {
+    if let Some(given) = &task.assignment {
+        return given.clone();
+    }
+    let description = &run.spec.workflow.agents[agent].description;
+    Text::from(match task.wake.as_ref().map(|wake| wake.reason) {
+        None if description.is_empty() => {
+            "Do your part of the requirement, going on from the handoff."
+        }
+        None => description,
+        Some(WakeReason::Initial) => "Start the work on the requirement.",
+        Some(WakeReason::DeterministicRoute) => "Review the handoff and decide what comes next.",
+        Some(WakeReason::WeakBranch | WakeReason::RouteMissing) => {
+            "Pick one of the route candidates."
+        }
+        Some(WakeReason::Termination) => {
+            "Judge the termination condition: complete the run, or assign more work."
+        }
+        Some(WakeReason::Exception) => "A Worker could not finish. Decide how to go on.",
+        Some(WakeReason::User) => "Act on the user's messages.",
+        Some(WakeReason::LoopLimit) => {
+            "A Loop has finished its batch. Judge the result and decide what comes next."
+        }
+    })
+}

@@ -1,0 +1,149 @@
+//! Finding runs, and reaching their Projects.
+
+use std::sync::Arc;
+
+use sar_protocols::{
+    Code, Fault, RunId,
+    api::RunSummary,
+    text::{clip, join},
+};
+use sar_runtime::{
+    Durable,
+    funnel::Call,
+    journal::{Batch, Journal, StreamId},
+    supervisor::Reply,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{Command, ProjectMessage, Run};
+use crate::{
+    Tree,
+    root::{RootMessage, Whereabouts},
+};
+
+const SUMMARIES: &str = "run/";
+/// Only these runs have actors, so a finished one costs nothing at start-up.
+const LIVE: &str = "live/";
+
+pub fn stream(run: RunId) -> StreamId {
+    StreamId(1 << RunId::BITS | run.bits())
+}
+
+pub fn summary_key(run: RunId) -> String {
+    format!("{SUMMARIES}{run}")
+}
+
+pub fn live_runs(journal: &Journal) -> Result<Vec<RunId>, Fault> {
+    journal.entries(LIVE)
+}
+
+pub fn is_live(journal: &Journal, run: RunId) -> Result<bool, Fault> {
+    Ok(journal.entry::<RunId>(&format!("{LIVE}{run}"))?.is_some())
+}
+
+/// Brings the run's entries up to date, in the batch that changes its status.
+pub fn enlist(batch: &mut Batch, summary: &RunSummary, is_live: bool) {
+    let id = summary.id;
+    batch.put(summary_key(id), summary);
+    if is_live {
+        batch.put(format!("{LIVE}{id}"), &id);
+    } else {
+        batch.remove(format!("{LIVE}{id}"));
+    }
+}
+
+/// What only the tree knows of a run.
+#[derive(Default)]
+pub struct Circumstances {
+    pub waits_for_workspace: bool,
+    /// Its Project has failed too often, with this.
+    pub given_up: Option<String>,
+}
+
+/// A caller that waits for a command to be on disk.
+pub struct Request {
+    pub call: Call,
+    /// The output, read from the state that the command led to.
+    pub output: Box<dyn FnOnce(&Run) -> Value + Send>,
+    pub reply: Reply<Value>,
+}
+
+impl Tree {
+    pub(crate) fn summaries(&self, prefix: &str) -> Result<Vec<RunSummary>, Fault> {
+        self.services.journal.entries(&format!("{SUMMARIES}{prefix}"))
+    }
+
+    /// The one run whose id starts with `prefix`.
+    pub(crate) fn resolve(&self, prefix: &str) -> Result<RunId, Fault> {
+        let found = if prefix.trim().is_empty() {
+            Vec::new()
+        } else {
+            self.summaries(&prefix.trim().to_lowercase())?
+        };
+        match found.as_slice() {
+            [only] => Ok(only.id),
+            [] => Err(Fault::new(
+                Code::NotFound,
+                format!("no run's id starts with `{}`", clip(prefix, 40)),
+                "`sarctl list` shows the runs.",
+            )),
+            several => Err(Fault::invalid(
+                format!("{} runs start with `{prefix}`", several.len()),
+                format!("Give more of the id: {}", join(several.iter().take(10).map(|run| run.id))),
+            )),
+        }
+    }
+
+    /// Reads a run's committed state: its Project's if it has one, or else the journal's.
+    pub(crate) async fn inspect<T: Send + 'static>(
+        &self,
+        run: RunId,
+        read: impl Fn(&Run, Circumstances) -> T + Send + Sync + 'static,
+    ) -> Result<T, Fault> {
+        let read = Arc::new(read);
+        let mut circumstances = Circumstances::default();
+        match self.ask(|reply| RootMessage::Locate(run, reply)).await {
+            Ok(Whereabouts::Running(project)) => {
+                let ((reply, seen), read) = (oneshot::channel(), read.clone());
+                project.tell(ProjectMessage::Inspect(Box::new(move |run, now| {
+                    drop(reply.send(read(run, now)))
+                })));
+                if let Ok(seen) = seen.await {
+                    return Ok(seen);
+                }
+            }
+            Ok(Whereabouts::GivenUp(cause)) => circumstances.given_up = Some(cause),
+            Ok(Whereabouts::Absent) | Err(_) => {}
+        }
+        Ok(read(Durable::<Run>::load(&self.services.journal, stream(run))?.state(), circumstances))
+    }
+
+    pub(crate) async fn command<T: Serialize + DeserializeOwned>(
+        &self,
+        run: RunId,
+        call: Call,
+        command: Command,
+        output: impl FnOnce(&Run) -> T + Send + 'static,
+    ) -> Result<T, Fault> {
+        self.request(run, call, output, |request| {
+            ProjectMessage::Command(Box::new(command), request)
+        })
+        .await
+    }
+
+    pub(crate) async fn request<T: Serialize + DeserializeOwned>(
+        &self,
+        run: RunId,
+        call: Call,
+        output: impl FnOnce(&Run) -> T + Send + 'static,
+        message: impl FnOnce(Request) -> ProjectMessage,
+    ) -> Result<T, Fault> {
+        let project = self.ask(|reply| RootMessage::Summon(run, reply)).await?;
+        let output = Box::new(|run: &Run| json!(output(run)));
+        let output = project.ask(|reply| message(Request { call, output, reply })).await?;
+        Ok(serde_json::from_value(output)
+            .expect("an output reads back as the type it was written from"))
+    }
+}

@@ -1,0 +1,118 @@
+//! A run's status, all of it derived from its state.
+
+use sar_protocols::{
+    Name,
+    api::{Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status},
+    text::clip,
+};
+
+use super::{PathId, Run, inbox::assignment, state::Stage};
+use crate::agent::AgentState;
+
+impl Run {
+    pub fn status(&self) -> Status {
+        let is_working = !self.open_turns.is_empty();
+        match self.stage {
+            Stage::Completed { .. } => Status::Completed,
+            Stage::Cancelled => Status::Cancelled,
+            Stage::Cancelling => Status::Cancelling,
+            Stage::Open if self.halt.is_some() => Status::Interrupted,
+            Stage::Open if self.agents.values().any(|agent| agent.progress.is_stopping) => {
+                Status::Interrupting
+            }
+            Stage::Open if self.is_paused && is_working => Status::Pausing,
+            Stage::Open if self.is_paused => Status::Paused,
+            Stage::Open if is_working => Status::Running,
+            Stage::Open if self.question.is_some() => Status::Retrying,
+            Stage::Open if self.agents.values().any(|agent| agent.progress.retry_at.is_some()) => {
+                Status::Retrying
+            }
+            Stage::Open => Status::Queued,
+        }
+    }
+
+    pub fn need(&self) -> Option<Need> {
+        let id = self.spec.id;
+        let need = |reason: String, hint: String| Some(Need { reason, hint });
+        match (&self.halt, &self.question) {
+            (Some(halt), _) => {
+                need(halt.reason.clone(), format!("Remove the cause, then: sarctl resume {id}"))
+            }
+            (None, Some((question, _))) => {
+                need(format!("Main asks: {question}"), format!("sarctl answer {id} TEXT"))
+            }
+            _ if self.status() == Status::Paused => {
+                need("The run is paused.".into(), format!("sarctl resume {id}"))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn summary(&self) -> RunSummary {
+        let (id, title) = (self.spec.id, self.spec.title.clone());
+        RunSummary {
+            id,
+            title,
+            status: self.status(),
+            needs_user: self.need(),
+            created_at: self.created_at,
+        }
+    }
+
+    pub fn acknowledgement(&self) -> Acknowledged {
+        Acknowledged { id: self.spec.id, status: self.status(), needs_user: self.need() }
+    }
+
+    pub fn full_status(&self) -> RunStatus {
+        RunStatus {
+            summary: self.summary(),
+            phase: self.phase(),
+            usage: self.usage,
+            turns: self.last_turn.0,
+            cycle: self.reopenings + 1,
+            seq: self.seq,
+            updated_at: self.updated_at,
+            workspace: self.spec.workspace.clone(),
+            active: self
+                .agents
+                .iter()
+                .filter_map(|(name, agent)| self.active_task(name, agent))
+                .collect(),
+            loops: self.paths.get(&PathId::ROOT).map(|path| path.loops.clone()).unwrap_or_default(),
+            pending_messages: self.messages.len(),
+            artifacts: Vec::clone(&self.artifacts),
+            display: self.display.clone(),
+            rationale: match &self.stage {
+                Stage::Completed { rationale } => Some(rationale.clone()),
+                _ => None,
+            },
+            settled: false,
+        }
+    }
+
+    fn phase(&self) -> String {
+        let status = self.status();
+        let busy = self.agents.iter().find(|(_, agent)| agent.task().is_some());
+        match (&self.halt, busy) {
+            _ if status == Status::Completed => "accepted".into(),
+            (Some(halt), _) => halt.kind.phase().into(),
+            _ if self.question.is_some() => "user-intervention-required".into(),
+            (None, Some((name, _))) => format!("{name}:{status}"),
+            (None, None) => status.to_string(),
+        }
+    }
+
+    fn active_task(&self, name: &Name, agent: &AgentState) -> Option<ActiveTask> {
+        let progress = &agent.progress;
+        Some(ActiveTask {
+            agent: name.clone(),
+            assignment: clip(&assignment(self, name, agent.task()?), 300).into(),
+            turn: progress.turn,
+            attempts: progress.attempts,
+            since: progress.since,
+            retry_at: progress.retry_at,
+            last_failure: progress.failures.last().cloned(),
+            activity: None,
+        })
+    }
+}

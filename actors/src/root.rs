@@ -1,0 +1,237 @@
+//! The top of the tree, and the task that rebuilds all of it when the journal or the Root fails.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use sar_protocols::{Fault, RunId};
+use sar_runtime::{
+    DataDir, Secrets, blocking,
+    funnel::Capability,
+    journal::Journal,
+    supervisor::{self, ActorId, Address, Child, Reply, Supervised, answer},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Policy, Ports,
+    project::{self, Project, ProjectMessage},
+    services::Services,
+    settings::{self, SettingsActor, SettingsMessage},
+    slots::Slots,
+};
+
+const FIRST_REBUILD_WAIT: Duration = Duration::from_millis(20);
+const LONGEST_REBUILD_WAIT: Duration = Duration::from_secs(2);
+
+/// A handle to the running tree, valid across all its restarts.
+#[derive(Clone)]
+pub struct Tree {
+    pub(crate) services: Arc<Services>,
+    root: Arc<RwLock<Address<RootMessage>>>,
+    closing: CancellationToken,
+    closed: CancellationToken,
+}
+
+impl Tree {
+    /// Recovery is this ordinary start: every live run is loaded and takes up its open turns.
+    pub async fn start(
+        dir: DataDir,
+        journal: Journal,
+        secrets: Arc<Secrets>,
+        policy: Policy,
+        ports: Ports,
+    ) -> Result<Self, Fault> {
+        let services =
+            Arc::new(Services { slots: Slots::new(&policy), dir, journal, secrets, policy, ports });
+        let root = Arc::new(RwLock::new(supervisor::spawn::<Root>(None, services.clone()).await?));
+        let tree = Self {
+            services,
+            root,
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+        };
+        tokio::spawn(tree.clone().guard());
+        Ok(tree)
+    }
+
+    pub fn capabilities(&self) -> Vec<Capability> {
+        project::capabilities(self).into_iter().chain(settings::capabilities(self)).collect()
+    }
+
+    /// Stops every actor and closes the journal. Keepers live on, to be adopted.
+    pub async fn close(&self) {
+        self.begin_closing();
+        self.closed.cancelled().await;
+    }
+
+    pub fn begin_closing(&self) {
+        self.closing.cancel();
+    }
+
+    pub(crate) async fn ask<T>(
+        &self,
+        message: impl FnOnce(Reply<T>) -> RootMessage,
+    ) -> Result<T, Fault> {
+        let root = self.root.read().clone();
+        root.ask(message).await
+    }
+
+    async fn guard(self) {
+        let _closed = self.closed.clone().drop_guard();
+        let journal = self.services.journal.clone();
+        let (mut wait, mut rebuilt) = (FIRST_REBUILD_WAIT, tokio::time::Instant::now());
+        loop {
+            let root = self.root.read().clone();
+            tokio::select! {
+                () = root.stopped() => {}
+                () = journal.failed() => {}
+                () = self.closing.cancelled() => {}
+            }
+            root.stop();
+            root.stopped().await;
+            wait = if rebuilt.elapsed() > 2 * LONGEST_REBUILD_WAIT {
+                FIRST_REBUILD_WAIT
+            } else {
+                (wait * 2).min(LONGEST_REBUILD_WAIT)
+            };
+            if self.closing.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+                return blocking(move || journal.close()).await;
+            }
+            if let Err(fault) = self.rebuild().await {
+                tracing::error!("cannot rebuild the actors yet: {fault}");
+            }
+            rebuilt = tokio::time::Instant::now();
+        }
+    }
+
+    async fn rebuild(&self) -> Result<(), Fault> {
+        let journal = self.services.journal.clone();
+        if journal.barrier().await.is_err() {
+            blocking(move || journal.reopen()).await?;
+        }
+        let root = supervisor::spawn::<Root>(None, self.services.clone()).await?;
+        *self.root.write() = root;
+        Ok(())
+    }
+}
+
+pub(crate) enum RootMessage {
+    /// Where a run's Project is, starting nothing.
+    Locate(RunId, Reply<Whereabouts>),
+    /// A run's Project, started if it has none or was given up.
+    Summon(RunId, Reply<Address<ProjectMessage>>),
+    Settings(Reply<Address<SettingsMessage>>),
+    RestartProject(RunId),
+    RestartSettings,
+}
+
+pub(crate) enum Whereabouts {
+    Running(Address<ProjectMessage>),
+    GivenUp(String),
+    Absent,
+}
+
+struct Root {
+    myself: Address<RootMessage>,
+    services: Arc<Services>,
+    settings: Child<SettingsMessage>,
+    projects: HashMap<RunId, Child<ProjectMessage>>,
+    runs_by_actor: HashMap<ActorId, RunId>,
+}
+
+impl Supervised for Root {
+    const KIND: &'static str = "root";
+    type Message = RootMessage;
+    type Arguments = Arc<Services>;
+
+    async fn start(myself: Address<RootMessage>, services: Arc<Services>) -> Result<Self, Fault> {
+        let mut root = Self {
+            myself,
+            services,
+            settings: Child::default(),
+            projects: HashMap::new(),
+            runs_by_actor: HashMap::new(),
+        };
+        root.services.slots.close();
+        for run in project::live_runs(&root.services.journal)? {
+            root.start_project(run).await;
+        }
+        root.services.slots.open();
+        Ok(root)
+    }
+
+    async fn handle(&mut self, message: RootMessage) -> Result<(), Fault> {
+        match message {
+            RootMessage::Locate(run, reply) => {
+                let project = self.projects.get(&run);
+                let running = project.and_then(Child::address).cloned().map(Whereabouts::Running);
+                let given_up =
+                    || project?.given_up().map(|cause| Whereabouts::GivenUp(cause.into()));
+                answer(reply, Ok(running.or_else(given_up).unwrap_or(Whereabouts::Absent)));
+            }
+            RootMessage::Summon(run, reply) => {
+                self.projects.entry(run).or_default().forgive();
+                self.start_project(run).await;
+                answer(reply, reachable(&self.projects[&run]));
+            }
+            RootMessage::Settings(reply) => {
+                self.settings.forgive();
+                if self.settings.is_unstarted() {
+                    let journal = self.services.journal.clone();
+                    self.settings
+                        .start::<SettingsActor, _>(
+                            &self.myself,
+                            journal,
+                            RootMessage::RestartSettings,
+                        )
+                        .await;
+                }
+                answer(reply, reachable(&self.settings));
+            }
+            RootMessage::RestartProject(run) => {
+                self.services.journal.barrier().await?;
+                self.projects.entry(run).or_default().end_backoff();
+                self.start_project(run).await;
+            }
+            RootMessage::RestartSettings => self.settings.end_backoff(),
+        }
+        Ok(())
+    }
+
+    async fn child_exited(&mut self, child: ActorId, failure: Option<String>) -> Result<(), Fault> {
+        match (self.runs_by_actor.remove(&child), failure) {
+            (Some(run), Some(cause)) => {
+                let project = self.projects.entry(run).or_default();
+                project.failed(cause, &self.myself, RootMessage::RestartProject(run));
+                if project.given_up().is_some() {
+                    self.services.slots.leave(run);
+                }
+            }
+            (Some(run), None) => drop(self.projects.remove(&run)),
+            (None, cause) => self.settings.failed(
+                cause.unwrap_or_default(),
+                &self.myself,
+                RootMessage::RestartSettings,
+            ),
+        }
+        Ok(())
+    }
+}
+
+impl Root {
+    async fn start_project(&mut self, run: RunId) {
+        let project = self.projects.entry(run).or_default();
+        if project.is_unstarted() {
+            let arguments = (self.services.clone(), run);
+            project
+                .start::<Project, _>(&self.myself, arguments, RootMessage::RestartProject(run))
+                .await;
+            self.runs_by_actor.extend(project.address().map(|address| (address.id(), run)));
+        }
+    }
+}
+
+fn reachable<M: Send + 'static>(child: &Child<M>) -> Result<Address<M>, Fault> {
+    let cause = || child.given_up().unwrap_or("an actor is restarting");
+    child.address().cloned().ok_or_else(|| Fault::unavailable(cause()))
+}

@@ -1,0 +1,45 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use sar_runtime::{DataDir, Secrets, journal::Journal};
+
+use crate::{lease::DirectoryLocks, session::Harness, slots::Slots};
+
+/// The operator's limits.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// Turns of Main that may run at once, over all runs.
+    pub main_slots: usize,
+    /// Turns of Workers that may run at once, over all runs.
+    pub worker_slots: usize,
+    /// The wait before the first retry. It doubles with each one, up to thirty times this.
+    pub retry_wait: Duration,
+    /// How long a harness stays resident without a turn.
+    pub resident_for: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            main_slots: 10,
+            worker_slots: 10,
+            retry_wait: Duration::from_secs(2),
+            resident_for: Duration::from_secs(600),
+        }
+    }
+}
+
+/// The outside worlds that the tree works through.
+pub struct Ports {
+    pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
+    pub locks: Arc<dyn DirectoryLocks>,
+}
+
+/// What every actor of one tree shares.
+pub struct Services {
+    pub dir: DataDir,
+    pub journal: Journal,
+    pub secrets: Arc<Secrets>,
+    pub policy: Policy,
+    pub ports: Ports,
+    pub slots: Slots,
+}

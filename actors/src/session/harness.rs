@@ -1,0 +1,170 @@
+//! The port through which Agents run.
+
+use std::{ffi::OsString, path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use sar_protocols::{
+    Fault, Name, TurnId,
+    api::{Inbox, Protocol, Text, Usage},
+    workflow::{Agent, MAIN_PROMPT, Permission, WORKER_PROMPT},
+};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::{Checkpoint, Trace};
+use crate::project::RunSpec;
+
+pub const MAX_HANDOFF_CHARS: usize = 1_000_000;
+
+#[async_trait]
+pub trait Harness: Send + Sync {
+    /// The model protocols that it speaks; none if it needs no gateway.
+    fn protocols(&self) -> &[Protocol] {
+        &[]
+    }
+
+    /// Refuses, before a run exists, an Agent that could never take a turn.
+    fn check(&self, _seat: &Seat) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Performs a turn, or takes up one that is already under way or over. The same turn can be
+    /// handed over any number of times, and the future dropped at any point: look for the turn's
+    /// id in the world before acting.
+    ///
+    /// An error means that the turn's state cannot be told. It stays open and is handed over again.
+    async fn run(&self, attempt: Attempt<'_>) -> Result<TurnReport, Fault>;
+
+    /// Ends, and proves ended, every process of this Agent but those that `keep` launched.
+    /// The results of all their turns are in the journal by now.
+    async fn release(&self, _seat: &Seat, _keep: &[TurnId]) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+/// One Agent in one run.
+pub struct Seat {
+    pub run: Arc<RunSpec>,
+    pub name: Name,
+    /// The run's own folder in the data directory.
+    pub run_dir: PathBuf,
+}
+
+impl Seat {
+    pub fn settings(&self) -> &Agent {
+        &self.run.workflow.agents[&self.name]
+    }
+
+    /// Holds the Agent's home, its temporary files and its keepers.
+    pub fn dir(&self) -> PathBuf {
+        self.run_dir.join("agents").join(&*self.name)
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.dir().join("home")
+    }
+
+    pub fn temporary_dir(&self) -> PathBuf {
+        self.dir().join("tmp")
+    }
+
+    /// The `PATH` of whoever started the run.
+    pub fn search_path(&self) -> OsString {
+        let own = || std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
+        self.run.search_path.as_ref().map_or_else(own, Into::into)
+    }
+
+    pub fn is_confined(&self) -> bool {
+        !self.run.unconfined && self.settings().permission != Permission::Yolo
+    }
+
+    /// SAR's fixed prompt for the role, then the Agent's own instructions.
+    pub fn system_prompt(&self) -> String {
+        let role = if self.name.is_main() { MAIN_PROMPT } else { WORKER_PROMPT };
+        format!(
+            "{role}\nYour name is {}. Your instructions:\n\n{}",
+            self.name,
+            self.settings().instructions
+        )
+    }
+}
+
+pub struct Turn {
+    pub inbox: Inbox,
+    /// Where the last turn left the conversation.
+    pub checkpoint: Checkpoint,
+    /// Authorises control calls and model requests.
+    pub token: String,
+}
+
+pub struct Attempt<'a> {
+    pub seat: &'a Seat,
+    pub turn: &'a Turn,
+    /// The turn may have been handed over before. A harness that cannot look for it reports
+    /// [`FailureKind::CutOff`] instead of running it blindly.
+    pub is_adopted: bool,
+    /// On cancellation, end the turn soon and report [`Ending::Stopped`].
+    pub stop: CancellationToken,
+    pub trace: &'a mut Trace,
+}
+
+#[derive(Clone, Debug)]
+pub struct TurnReport {
+    pub ending: Ending,
+    pub usage: Usage,
+    pub checkpoint: Checkpoint,
+    /// Why the old conversation could not go on, if a new one was started.
+    pub resume_failure: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Ending {
+    Completed {
+        handoff: Text,
+    },
+    /// With the last that was seen of it.
+    Stopped {
+        last_trace: String,
+    },
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureKind {
+    /// The Agent's own failure, which uses up an attempt.
+    Failed,
+    /// The provider's or the network's.
+    Transient,
+    /// Its process was lost.
+    CutOff,
+    /// No retry can help until the user has acted.
+    Fatal,
+}
+
+impl Ending {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure { kind, message: message.into() })
+    }
+
+    pub fn stopped() -> Self {
+        Self::Stopped { last_trace: String::new() }
+    }
+}
+
+impl From<Ending> for TurnReport {
+    fn from(ending: Ending) -> Self {
+        Self {
+            ending,
+            usage: Usage::default(),
+            checkpoint: Checkpoint::default(),
+            resume_failure: None,
+        }
+    }
+}

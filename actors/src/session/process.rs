@@ -1,0 +1,82 @@
+//! The port through which a harness runs programs that outlive the daemon.
+
+use async_trait::async_trait;
+use sar_protocols::{Fault, TurnId};
+use serde::{Deserialize, Serialize};
+
+use super::Seat;
+
+/// In a launch with a relay, this text in arguments and variables becomes the relay's address.
+pub const RELAY_ADDRESS: &str = "{SAR_RELAY_ADDRESS}";
+
+/// A process is named by its Agent and the turn that launched it.
+#[async_trait]
+pub trait Processes: Send + Sync {
+    /// Refuses an Agent that this machine cannot confine.
+    fn check(&self, seat: &Seat) -> Result<(), Fault>;
+
+    /// The process, living or dead, if it was ever launched. Its frames are read from `offset`.
+    async fn find(
+        &self,
+        seat: &Seat,
+        id: TurnId,
+        offset: u64,
+    ) -> Result<Option<Box<dyn Process>>, Fault>;
+
+    /// Launches the process unless that has been done. Its frames are read from the first.
+    async fn launch(
+        &self,
+        seat: &Seat,
+        id: TurnId,
+        launch: Launch,
+    ) -> Result<Box<dyn Process>, Fault>;
+
+    /// Ends and forgets all the Agent's processes but `keep`.
+    async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault>;
+}
+
+/// It starts in the workspace, confined, with an allow-listed environment and `sarctl` on its `PATH`.
+pub struct Launch {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// Gives it a loopback port to the daemon that stays open while the daemon restarts.
+    pub relay: bool,
+}
+
+#[async_trait]
+pub trait Process: Send {
+    /// Writes to its stdin unless an input with this key has been written, so a resend is harmless.
+    async fn send(&mut self, key: &str, bytes: &[u8], then_close: bool);
+
+    /// Ends its whole tree.
+    async fn stop(&mut self);
+
+    /// Cancelling it loses nothing. [`Frame::Exit`] comes last, and only when the whole tree is dead.
+    async fn next(&mut self) -> Result<Frame, Fault>;
+
+    /// The position after the last frame read.
+    fn offset(&self) -> u64;
+}
+
+/// One entry of a process's spool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Frame {
+    Stdout(#[serde(with = "serde_bytes")] Vec<u8>),
+    Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The input with this key may have reached the process.
+    Input(String),
+    Exit(Exit),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// It was ended on request.
+    Stopped,
+    /// It was ended because the daemon stayed away.
+    Abandoned,
+    NeverStarted(String),
+    /// Its keeper died, so nobody saw how it ended.
+    Lost,
+}

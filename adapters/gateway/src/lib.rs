@@ -1,0 +1,164 @@
+//! The model proxy. A harness sends its session's token, and the provider's key is added here, so
+//! no child ever holds it. The proxy never retries: harnesses do, and the two would multiply.
+
+mod redact;
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    body::{Body, to_bytes},
+    extract::{Path, Request, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use sar_actors::settings::{Upstream, Upstreams};
+use sar_protocols::{Code, Fault, api::Protocol, text::join};
+use secrecy::ExposeSecret;
+use serde_json::json;
+
+use self::redact::Redactor;
+
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+/// Headers that belong to one hop, or carry a credential.
+const NOT_FORWARDED: [&str; 14] = [
+    "host",
+    "connection",
+    "keep-alive",
+    "te",
+    "trailer",
+    "upgrade",
+    "transfer-encoding",
+    "content-length",
+    "accept-encoding",
+    "authorization",
+    "proxy-authorization",
+    "x-api-key",
+    "cookie",
+    "set-cookie",
+];
+
+struct Proxy {
+    upstreams: Arc<dyn Upstreams>,
+    /// Built on first use, because loading the system's certificates takes time.
+    clients: [OnceLock<Result<reqwest::Client, String>>; 2],
+}
+
+pub fn routes(upstreams: Arc<dyn Upstreams>) -> Router {
+    let proxy = Arc::new(Proxy { upstreams, clients: Default::default() });
+    Router::new().route("/proxy/v1/{*path}", post(forward)).with_state(proxy)
+}
+
+async fn forward(
+    State(proxy): State<Arc<Proxy>>,
+    Path(path): Path<String>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (parts, body) = request.into_parts();
+    let token = [header::AUTHORIZATION.as_str(), "x-api-key"]
+        .into_iter()
+        .find_map(|name| parts.headers.get(name)?.to_str().ok());
+    let Upstream { gateway, key } =
+        proxy.upstreams.upstream(token.unwrap_or_default().trim_start_matches("Bearer ")).await?;
+    // Only inference: the same key may open the provider's files, billing or administration.
+    let paths = inference_paths(gateway.protocol);
+    if !paths.contains(&&*path) {
+        return Err(Refusal(
+            StatusCode::NOT_FOUND,
+            format!("gateway {} serves only {}", gateway.name, join(paths)),
+        ));
+    }
+    let too_large = |_| {
+        Refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20),
+        )
+    };
+    let body = to_bytes(body, MAX_REQUEST_BYTES).await.map_err(too_large)?;
+
+    let redactor = Redactor::new(key.expose_secret());
+    let query = parts.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let outgoing = proxy.client(&gateway.url)?.post(format!("{}/{path}{query}", gateway.url));
+    let outgoing = outgoing.headers(forwarded(&parts.headers, &redactor)).body(body);
+    let outgoing = match gateway.protocol {
+        Protocol::AnthropicMessages => outgoing.header("x-api-key", key.expose_secret()),
+        Protocol::Responses | Protocol::ChatCompletions => {
+            outgoing.bearer_auth(key.expose_secret())
+        }
+    };
+    let reply = outgoing.send().await.map_err(|error| {
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        Refusal(
+            StatusCode::BAD_GATEWAY,
+            format!("cannot reach gateway {}: {}", gateway.name, join(causes)),
+        )
+    })?;
+    let (status, headers) = (reply.status(), forwarded(reply.headers(), &redactor));
+    Ok((status, headers, Body::from_stream(redactor.apply(reply.bytes_stream()))).into_response())
+}
+
+impl Proxy {
+    fn client(&self, url: &str) -> Result<&reqwest::Client, Refusal> {
+        // Plain HTTP was allowed as local, so it goes direct: a proxy would see the key.
+        let is_plain = url.starts_with("http://");
+        let client = self.clients[usize::from(is_plain)].get_or_init(|| {
+            // A redirect would take the key to wherever it points.
+            let builder = reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .retry(reqwest::retry::never());
+            let builder = if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder };
+            builder
+                .connect_timeout(CONNECT_PATIENCE)
+                .build()
+                .map_err(|error| format!("cannot set up TLS: {error:?}"))
+        });
+        client.as_ref().map_err(|problem| Refusal(StatusCode::BAD_GATEWAY, problem.clone()))
+    }
+}
+
+fn inference_paths(protocol: Protocol) -> &'static [&'static str] {
+    match protocol {
+        Protocol::Responses => &["responses", "responses/compact"],
+        Protocol::ChatCompletions => &["chat/completions"],
+        Protocol::AnthropicMessages => &["messages", "messages/count_tokens"],
+    }
+}
+
+fn forwarded(headers: &HeaderMap, redactor: &Redactor) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, value)| {
+        !NOT_FORWARDED.contains(&name.as_str()) && !redactor.finds(value.as_bytes())
+    });
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// The proxy's own error, in the shape that both OpenAI's and Anthropic's clients read.
+struct Refusal(StatusCode, String);
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        let status = match fault.code {
+            _ if fault.is_passing() => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Unauthorized => StatusCode::UNAUTHORIZED,
+            _ => StatusCode::FORBIDDEN,
+        };
+        Self(status, format!("{fault}. {}", fault.hint))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let body =
+            Json(json!({"type": "error", "error": {"type": "sar_proxy_error", "message": self.1}}));
+        let mut response = (self.0, body).into_response();
+        if self.0 == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(2));
+        }
+        response
+    }
+}

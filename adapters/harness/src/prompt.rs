@@ -1,0 +1,37 @@
+//! The Inbox as a model's prompt. It stays JSON, so that nothing in a handoff can pose as structure.
+
+use sar_protocols::api::Inbox;
+
+/// Half of a window of 256K tokens, at four bytes each.
+const MAX_PROMPT_BYTES: usize = 512 << 10;
+
+/// Drops the history index, then the end of the handoff, since both can be read through
+/// `state_get`. Instructions and the user's words are never cut: what still overflows is an error.
+pub fn render(inbox: &Inbox) -> Result<String, String> {
+    let mut inbox = inbox.clone();
+    let report = inbox.history.last().map(|entry| entry.report);
+    let mut kept_bytes = inbox.handoff.len();
+    let whole = inbox.handoff.clone();
+    loop {
+        let prompt = format!("Your Inbox:\n{:#}", serde_json::json!(inbox));
+        let excess = prompt.len().saturating_sub(MAX_PROMPT_BYTES);
+        if excess == 0 {
+            return Ok(prompt);
+        } else if !inbox.history.is_empty() || !inbox.earlier_messages.is_empty() {
+            (inbox.history, inbox.earlier_messages) = Default::default();
+        } else if let Some(report) = report.filter(|_| kept_bytes > 0) {
+            kept_bytes = whole.floor_char_boundary(kept_bytes.saturating_sub(excess + 200));
+            inbox.handoff = format!(
+                "{}\n[Cut to fit. state_get has all of it, as report {report}.]",
+                &whole[..kept_bytes]
+            )
+            .into();
+        } else {
+            return Err(format!(
+                "its Inbox takes {} KiB, and a prompt may take {}",
+                prompt.len() >> 10,
+                MAX_PROMPT_BYTES >> 10
+            ));
+        }
+    }
+}

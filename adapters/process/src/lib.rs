@@ -1,0 +1,17 @@
+//! Child processes that outlive the daemon. Each runs under a keeper, which confines it, owns its
+//! whole tree, spools its output and records its exit.
+
+mod attachment;
+mod environment;
+mod helper;
+mod keeper;
+mod keepers;
+mod locks;
+mod protocol;
+mod spool;
+mod tree;
+
+pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};
+pub use keeper::keeper_main;
+pub use keepers::{KeeperOptions, Keepers};
+pub use locks::KernelLocks;

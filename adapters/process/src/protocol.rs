@@ -1,0 +1,72 @@
+//! What the daemon tells a keeper. An old keeper must understand a newer daemon, so this is a
+//! stored format. The keeper answers only with a byte whenever its spool has grown.
+
+use std::{
+    ffi::OsString,
+    io::{self, Read},
+    path::PathBuf,
+    time::Duration,
+};
+
+use sar_protocols::RunId;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+pub const SOCKET: &str = "socket";
+
+/// Sent once, on the keeper's stdin, so that its tokens touch neither disk nor command line.
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub argv: Vec<String>,
+    pub env: Vec<(OsString, OsString)>,
+    pub run: RunId,
+    pub workspace: PathBuf,
+    pub confinement: Option<Confinement>,
+    /// The data directory, if a port is to be relayed to its daemon.
+    pub relay_to: Option<PathBuf>,
+    pub token: String,
+    pub grace: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {
+    pub hidden: PathBuf,
+    /// Inside `hidden`.
+    pub readable: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub accelerators: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Must come first.
+    Hello {
+        token: String,
+    },
+    Input {
+        key: String,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+        then_close: bool,
+    },
+    Stop,
+}
+
+/// A little-endian `u32` length, then named-field MessagePack.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = vec![0; 4];
+    rmp_serde::encode::write_named(&mut bytes, message)
+        .expect("protocol types serialise without error");
+    let length = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&length.to_le_bytes());
+    bytes
+}
+
+pub fn read<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
+    let (mut length, mut bytes) = ([0; 4], Vec::new());
+    from.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if from.take(length as u64).read_to_end(&mut bytes)? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    rmp_serde::from_slice(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}

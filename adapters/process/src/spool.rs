@@ -1,0 +1,136 @@
+//! A process's one file. Its lock says that the keeper lives, its header that the process was
+//! started, and its frames all that happened since.
+//!
+//! The header is three little-endian `u64`: the version, the tree's marker, and 1 once the keeper
+//! has seen the whole tree dead. Frames are encoded like the keeper's requests.
+
+use std::{
+    fs::{File, TryLockError},
+    io::{self, BufReader, Seek, SeekFrom},
+    os::unix::fs::FileExt,
+    path::Path,
+    time::Duration,
+};
+
+use sar_actors::session::process::Frame;
+
+use crate::{protocol, tree::Marker};
+
+const FILE: &str = "spool";
+const VERSION: u64 = 1;
+const HEADER_BYTES: u64 = 24;
+const ENDED_OFFSET: u64 = 16;
+const WAIT_FOR_SPACE: Duration = Duration::from_millis(200);
+
+pub struct Header {
+    pub marker: Marker,
+    pub has_ended: bool,
+}
+
+pub struct SpoolWriter {
+    file: File,
+    end: u64,
+}
+
+impl SpoolWriter {
+    /// `None` if another keeper has, or has had, this directory.
+    pub fn claim(dir: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().write(true).create(true).truncate(false).open(dir.join(FILE))?;
+        let is_first = took_lock(file.try_lock())? && file.metadata()?.len() < HEADER_BYTES;
+        Ok(is_first.then_some(Self { file, end: HEADER_BYTES }))
+    }
+
+    /// Synced, so that not even a power loss lets a started process pass for a new one.
+    pub fn record_start(&self, dir: &Path, marker: Marker) -> io::Result<()> {
+        self.file.write_all_at([VERSION, marker.0, 0].map(u64::to_le_bytes).as_flattened(), 0)?;
+        let synced = self
+            .file
+            .sync_all()
+            .and_then(|()| dir.ancestors().take(2).try_for_each(sar_runtime::files::sync));
+        synced.or_else(|error| self.file.set_len(0).and(Err(error)))
+    }
+
+    /// Waits out a full disk. Meanwhile the process blocks on its pipe, and loses nothing.
+    pub fn append(&mut self, frame: &Frame) {
+        let bytes = protocol::encode(frame);
+        while self.file.write_all_at(&bytes, self.end).is_err() {
+            std::thread::sleep(WAIT_FOR_SPACE);
+        }
+        self.end += bytes.len() as u64;
+    }
+
+    pub fn record_end(&self) {
+        // Without the flag the daemon sweeps for the tree itself.
+        let _ = self.file.write_all_at(&1u64.to_le_bytes(), ENDED_OFFSET);
+    }
+}
+
+pub struct SpoolReader {
+    file: BufReader<File>,
+    offset: u64,
+}
+
+impl SpoolReader {
+    /// `None` if no keeper has got this far.
+    pub fn open(dir: &Path, offset: u64) -> io::Result<Option<Self>> {
+        let mut file = match File::open(dir.join(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => BufReader::new(opened?),
+        };
+        let offset = file.seek(SeekFrom::Start(offset.max(HEADER_BYTES)))?;
+        Ok(Some(Self { file, offset }))
+    }
+
+    /// When there is none, this reader keeps any late one out for as long as it is open.
+    pub fn has_keeper(&self) -> io::Result<bool> {
+        took_lock(self.file.get_ref().try_lock_shared()).map(|took| !took)
+    }
+
+    /// `None` if the process was never started.
+    pub fn header(&self) -> io::Result<Option<Header>> {
+        let mut fields = [[0; 8]; 3];
+        match self.file.get_ref().read_exact_at(fields.as_flattened_mut(), 0) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+            read => read?,
+        }
+        match fields.map(u64::from_le_bytes) {
+            [VERSION, marker, ended] => {
+                Ok(Some(Header { marker: Marker(marker), has_ended: ended == 1 }))
+            }
+            [other, ..] => {
+                Err(io::Error::other(format!("its spool has the unknown version {other}")))
+            }
+        }
+    }
+
+    /// `None` at the end of what is whole. A power loss can leave anything there.
+    pub fn next(&mut self) -> io::Result<Option<Frame>> {
+        match protocol::read(&mut self.file) {
+            Ok(frame) => {
+                self.offset = self.file.stream_position()?;
+                Ok(Some(frame))
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData
+                ) =>
+            {
+                self.file.seek(SeekFrom::Start(self.offset)).map(|_| None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}
+
+fn took_lock(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

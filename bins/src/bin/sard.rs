@@ -1,0 +1,4 @@
+fn main() -> std::process::ExitCode {
+    sar::helper_main();
+    sar::cli::sard().into()
+}

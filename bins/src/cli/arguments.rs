@@ -1,0 +1,195 @@
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+use sar_protocols::api::Protocol;
+
+/// Starts, watches and steers teams of AI agents.
+#[derive(Parser)]
+#[command(name = "sarctl", version, after_help = EXIT_CODES)]
+pub struct Sarctl {
+    /// Picks the daemon [default: $SAR_DATA_DIR, or ~/.local/state/sar]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Prints only JSON to stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const EXIT_CODES: &str = "A RUN is an id or a unique prefix of one.
+
+Exit codes: 0 done, 1 error, 2 bad usage or input, 3 the run needs you, 4 cancelled,
+124 --timeout passed, 130 detached by Ctrl-C.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Starts a run and follows it; Ctrl-C detaches
+    Run(Box<RunArguments>),
+    /// Checks a workflow, without a daemon
+    Validate(WorkflowArguments),
+    /// Prints the JSON Schema of a workflow
+    Schema,
+    /// Lists the runs, newest first
+    List,
+    /// Shows what a run is doing and what it needs
+    Status { run: String },
+    /// Waits until a run has finished or needs you
+    Wait {
+        run: String,
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        timeout: Option<Duration>,
+    },
+    /// Prints a run's events, one a line
+    Events {
+        run: String,
+        #[arg(long, value_name = "SEQ", default_value_t = 0)]
+        after: u64,
+        /// Goes on until the run has finished
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Prints what the Agents said and did
+    Logs {
+        run: String,
+        agent: Option<String>,
+        /// Goes on until the run has finished
+        #[arg(long, short)]
+        follow: bool,
+    },
+    #[command(flatten)]
+    Steer(Steer),
+    /// Manages model endpoints
+    #[command(subcommand)]
+    Gateway(GatewayAction),
+    /// Starts, stops or checks sard
+    #[command(subcommand)]
+    Daemon(DaemonAction),
+    /// Lists the capabilities that you may call
+    Catalog,
+    /// Calls a capability
+    Call {
+        capability: String,
+        /// Its input, or - to read that from stdin
+        #[arg(value_name = "JSON")]
+        input: Option<String>,
+    },
+    /// Serves the catalog over MCP on stdio
+    Mcp,
+}
+
+#[derive(Subcommand)]
+pub enum Steer {
+    /// Sends Main a message; this reopens a completed run
+    Send {
+        run: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+        /// Stops the running turn instead of waiting for its end
+        #[arg(long)]
+        interrupt: bool,
+    },
+    /// Answers Main's question
+    Answer {
+        run: String,
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// Pauses a run when its turn ends
+    Pause {
+        run: String,
+        /// Stops the running turn, which is attempted again on resume
+        #[arg(long)]
+        now: bool,
+    },
+    /// Resumes a run that is paused or has stopped for a failure
+    Resume { run: String },
+    /// Ends a run for good, and keeps its files
+    Cancel { run: String },
+}
+
+#[derive(Args)]
+pub struct WorkflowArguments {
+    /// A JSON or YAML file, or a folder that holds one
+    pub workflow: PathBuf,
+    /// Picks one workflow from a library
+    #[arg(long, value_name = "ID")]
+    pub preset: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub source: WorkflowArguments,
+    /// What the run is to achieve [default: requirement.md beside the workflow]
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+    pub requirement: Option<String>,
+    #[arg(long, value_name = "FILE", conflicts_with = "requirement")]
+    pub requirement_file: Option<PathBuf>,
+    #[arg(long)]
+    pub title: Option<String>,
+    /// Copies a file or folder to user_inputs/; may be repeated
+    #[arg(long = "input", value_name = "PATH")]
+    pub inputs: Vec<PathBuf>,
+    /// Prints the run's id and returns
+    #[arg(long)]
+    pub detach: bool,
+    /// Works in this folder instead of a new one
+    #[arg(long, value_name = "DIR")]
+    pub workspace: Option<PathBuf>,
+    /// Overrides the harness of every model-backed Agent
+    #[arg(long)]
+    pub harness: Option<String>,
+    /// Overrides the model of every model-backed Agent
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Uses this gateway instead of the default one
+    #[arg(long)]
+    pub gateway: Option<String>,
+    /// Lets every Agent do whatever you can
+    #[arg(long)]
+    pub unconfined: bool,
+}
+
+#[derive(Subcommand)]
+pub enum GatewayAction {
+    /// Adds a model endpoint, or replaces the one of this name; the first is the default
+    Add {
+        name: String,
+        /// The API's base, such as https://api.openai.com/v1
+        #[arg(long)]
+        url: String,
+        /// responses, chat-completions or anthropic-messages
+        #[arg(long)]
+        protocol: Protocol,
+        /// The model of Agents that name none
+        #[arg(long)]
+        model: String,
+        /// The environment variable that holds the key
+        #[arg(long, value_name = "VAR")]
+        key_env: String,
+        /// Allows a loopback address or plain HTTP
+        #[arg(long)]
+        allow_local: bool,
+        /// Declares that the endpoint has hosted web search
+        #[arg(long)]
+        web_search: bool,
+    },
+    /// Lists the gateways
+    List,
+}
+
+#[derive(Subcommand)]
+pub enum DaemonAction {
+    /// Starts sard in the background, unless it is running
+    Start,
+    /// Stops sard; running turns go on, and are adopted at its next start
+    Stop,
+    /// Exits 0 only when sard is ready
+    Status,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("give a number of seconds, such as 90 or 0.5")
+}

@@ -1,0 +1,109 @@
+//! The command lines of `sard` and `sarctl`. They parse, call and print; nothing is decided here.
+
+mod arguments;
+mod call;
+mod daemon;
+mod follow;
+mod gateway;
+mod inspect;
+mod output;
+mod sard;
+mod source;
+mod start;
+mod steer;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use sar_client::Client;
+use sar_protocols::{Fault, OrFault, api::Entry, env};
+use sar_runtime::DataDir;
+
+pub use self::sard::sard;
+use self::{
+    arguments::{Command, Sarctl},
+    output::{Exit, Output},
+};
+
+/// Runs `sarctl` with this process's arguments, and returns its exit code.
+pub fn sarctl() -> u8 {
+    let Sarctl { data_dir, json, command } = Sarctl::parse();
+    let output = Output { is_json: json };
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().or_fault("start");
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(execute(&Context { data_dir, output }, command));
+        // A read of stdin that is still waiting must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|fault| output.fault(fault)) as u8
+}
+
+async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
+    match command {
+        Command::Daemon(action) => daemon::execute(context, action).await,
+        Command::Validate(workflow) => source::validate(context, &workflow),
+        Command::Schema => Ok(context.output.document(sar_protocols::workflow::schema())),
+        Command::Run(arguments) => start::run(context, *arguments).await,
+        Command::List => inspect::list(context).await,
+        Command::Status { run } => inspect::status(context, run).await,
+        Command::Wait { run, timeout } => follow::wait(context, run, timeout).await,
+        Command::Events { run, after, follow } => {
+            inspect::events(context, run, after, follow).await
+        }
+        Command::Logs { run, agent, follow } => inspect::logs(context, run, agent, follow).await,
+        Command::Steer(command) => steer::execute(context, command).await,
+        Command::Gateway(action) => gateway::execute(context, action).await,
+        Command::Catalog => call::catalog(context).await,
+        Command::Call { capability, input } => call::call(context, &capability, input).await,
+        Command::Mcp => {
+            sar_client::serve_mcp(context.client_for(Entry::Mcp)?).await.map(|()| Exit::Done)
+        }
+    }
+}
+
+struct Context {
+    data_dir: Option<PathBuf>,
+    output: Output,
+}
+
+impl Context {
+    fn dir(&self) -> Result<DataDir, Fault> {
+        data_dir(self.data_dir.clone())
+    }
+
+    fn client(&self) -> Result<Client, Fault> {
+        self.client_for(Entry::Cli)
+    }
+
+    fn client_for(&self, entry: Entry) -> Result<Client, Fault> {
+        Ok(match session_token() {
+            Some(token) => Client::of_turn(self.dir()?, token, entry),
+            None => Client::operator(self.dir()?, entry),
+        })
+    }
+}
+
+fn session_token() -> Option<String> {
+    std::env::var(env::TOKEN).ok().filter(|token| !token.is_empty())
+}
+
+/// The one that was chosen, or else the XDG state directory.
+fn data_dir(chosen: Option<PathBuf>) -> Result<DataDir, Fault> {
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let state = || {
+        variable("XDG_STATE_HOME")
+            .filter(|state| state.is_absolute())
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+    };
+    let path = chosen.or_else(|| variable(env::DATA_DIR)).or_else(|| Some(state()?.join("sar")));
+    let path =
+        path.ok_or_else(|| Fault::invalid("there is no home to keep data in", "Pass --data-dir."))?;
+    Ok(DataDir::new(absolute(&path)?))
+}
+
+fn absolute(path: &std::path::Path) -> Result<PathBuf, Fault> {
+    std::path::absolute(path).or_fault(format_args!("find {}", path.display()))
+}

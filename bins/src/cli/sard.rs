@@ -1,0 +1,132 @@
+//! `sard`: the runtime, until it is told to stop.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    net::SocketAddr,
+    num::NonZero,
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sar_protocols::{Fault, OrFault};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::output::Output;
+use crate::{Config, Runtime};
+
+/// The SAR daemon. It stays in the foreground, and turns that are running outlive it.
+#[derive(Parser)]
+#[command(name = "sard", version)]
+struct Sard {
+    /// [default: $SAR_DATA_DIR, or ~/.local/state/sar]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where the HTTP API listens, beside the socket in the data directory
+    #[arg(long, value_name = "ADDR", env = "SAR_LISTEN", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// Turns of Workers that may run at once [default: 10]
+    #[arg(long, value_name = "N", env = "SAR_WORKER_SLOTS")]
+    worker_slots: Option<NonZero<usize>>,
+    /// Turns of Main that may run at once [default: 10]
+    #[arg(long, value_name = "N", env = "SAR_MAIN_SLOTS")]
+    main_slots: Option<NonZero<usize>>,
+    /// The wait before a failed turn's first retry [default: 2s]
+    #[arg(long, value_name = "TIME", env = "SAR_RETRY_WAIT", value_parser = humantime::parse_duration)]
+    retry_wait: Option<Duration>,
+    /// How long a harness stays resident between turns [default: 10m]
+    #[arg(long, value_name = "TIME", env = "SAR_RESIDENT_FOR", value_parser = humantime::parse_duration)]
+    resident_for: Option<Duration>,
+    /// How long a running turn outlives this daemon [default: 24h]
+    #[arg(long, value_name = "TIME", env = "SAR_KEEPER_GRACE", value_parser = humantime::parse_duration)]
+    keeper_grace: Option<Duration>,
+    /// Further variables that Agents inherit, separated by commas
+    #[arg(long, value_name = "VAR", env = "SAR_PASS_ENV", value_delimiter = ',')]
+    pass_env: Vec<String>,
+    /// Further paths that confined Agents may write, separated by colons
+    #[arg(long, value_name = "PATH", env = "SAR_WRITABLE", value_delimiter = ':')]
+    writable: Vec<PathBuf>,
+    /// Takes over a data directory that another host has used
+    #[arg(long)]
+    adopt_host: bool,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", env = "SAR_LOG", default_value = "info")]
+    log: tracing::Level,
+    /// How `sarctl` starts it: in a session of its own, logging to a file
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+/// Runs `sard` with this process's arguments, and returns its exit code.
+pub fn sard() -> u8 {
+    let arguments = Sard::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(arguments.log)
+        .log_internal_errors(false)
+        .init();
+    let is_detached = arguments.detached;
+    let served = tokio::runtime::Runtime::new().or_fault("start").and_then(|runtime| {
+        let served = runtime.block_on(serve(arguments));
+        runtime.shutdown_background();
+        served
+    });
+    served.map_or_else(
+        |fault| {
+            if is_detached {
+                // `sarctl` reports it, unless it has gone too.
+                let _ = writeln!(io::stdout(), "{}", serde_json::json!(fault));
+            }
+            Output { is_json: false }.fault(fault) as u8
+        },
+        |()| 0,
+    )
+}
+
+async fn serve(arguments: Sard) -> Result<(), Fault> {
+    let is_detached = arguments.detached;
+    if is_detached {
+        rustix::process::setsid().or_fault("leave the terminal's session")?;
+    }
+    // Each live run holds a few descriptors. Failing to get more only lowers how many fit.
+    let open_files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+    let mut terminate = signal(SignalKind::terminate()).or_fault("listen for signals")?;
+    let mut interrupt = signal(SignalKind::interrupt()).or_fault("listen for signals")?;
+
+    let runtime = Runtime::start(arguments.into_config()?).await?;
+    if is_detached {
+        detach(&runtime).or_fault("open sard's log")?;
+    }
+    tracing::info!(data_dir = %runtime.data_dir().path().display(), "ready");
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    runtime.close().await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn detach(runtime: &Runtime) -> io::Result<()> {
+    let log = File::options().append(true).create(true).open(runtime.data_dir().log())?;
+    std::env::set_current_dir("/")?;
+    rustix::stdio::dup2_stderr(&log)?;
+    Ok(rustix::stdio::dup2_stdout(&log)?)
+}
+
+impl Sard {
+    fn into_config(self) -> Result<Config, Fault> {
+        let mut config = Config::new(super::data_dir(self.data_dir)?.path());
+        let Config { policy, keepers, .. } = &mut config;
+        policy.worker_slots = self.worker_slots.map_or(policy.worker_slots, NonZero::get);
+        policy.main_slots = self.main_slots.map_or(policy.main_slots, NonZero::get);
+        policy.retry_wait = self.retry_wait.unwrap_or(policy.retry_wait);
+        policy.resident_for = self.resident_for.unwrap_or(policy.resident_for);
+        keepers.grace = self.keeper_grace.unwrap_or(keepers.grace);
+        (keepers.pass_env, keepers.writable) = (self.pass_env, self.writable);
+        Ok(Config { listen: Some(self.listen), adopt_host: self.adopt_host, ..config })
+    }
+}

@@ -1,0 +1,64 @@
+use sar_protocols::{
+    Fault,
+    api::{RunStarted, StartRun},
+};
+
+use super::{
+    Context, absolute,
+    arguments::RunArguments,
+    daemon, follow,
+    output::Exit,
+    source::{Source, read_text},
+};
+
+const REQUIREMENT_FILE: &str = "requirement.md";
+
+pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fault> {
+    let Source { folder, document, .. } = Source::read(&arguments.source)?;
+    let beside = Some(folder.join(REQUIREMENT_FILE)).filter(|file| file.exists());
+    let requirement = match (arguments.requirement, arguments.requirement_file.or(beside)) {
+        (Some(text), _) => text,
+        (None, Some(file)) => read_text(&file)?,
+        (None, None) => {
+            let hint = format!(
+                "Pass -r TEXT or --requirement-file FILE, or put {REQUIREMENT_FILE} beside the workflow."
+            );
+            return Err(Fault::invalid("the run has no requirement", hint));
+        }
+    };
+    let utf8 = |path: std::path::PathBuf| match path.to_str() {
+        Some(_) => Ok(path),
+        None => {
+            Err(Fault::invalid(format!("the path {} is not UTF-8", path.display()), "Rename it."))
+        }
+    };
+    let start = StartRun {
+        workflow: document,
+        preset: arguments.source.preset,
+        workflow_dir: Some(utf8(folder)?),
+        requirement,
+        title: arguments.title,
+        inputs: arguments
+            .inputs
+            .iter()
+            .map(|input| utf8(absolute(input)?))
+            .collect::<Result<_, _>>()?,
+        workspace: arguments.workspace.map(|workspace| utf8(absolute(&workspace)?)).transpose()?,
+        harness: arguments.harness,
+        model: arguments.model,
+        gateway: arguments.gateway,
+        unconfined: arguments.unconfined,
+        search_path: std::env::var("PATH").ok(),
+    };
+
+    let client = daemon::ensure(context).await?;
+    let started: RunStarted = client.call("run.start", start).await?;
+    started
+        .warnings
+        .iter()
+        .for_each(|warning| context.output.note(format_args!("warning: {warning}")));
+    if arguments.detach {
+        return Ok(context.output.show(&started, |started| started.id));
+    }
+    follow::attached(context, client, &started).await
+}

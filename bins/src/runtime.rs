@@ -1,0 +1,158 @@
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use sar_actors::{
+    Policy, Ports, Tree,
+    session::{Harness, process::Processes},
+};
+use sar_process::{Helper, KeeperOptions, Keepers, KernelLocks};
+use sar_protocols::{
+    Fault,
+    api::{DaemonStatus, Entry, Invocation, Nothing},
+};
+use sar_runtime::{
+    DataDir, DataDirLock, Secrets, blocking,
+    funnel::{Caller, Capability, Funnel, OPERATE},
+    journal::{Disk, Journal, RealDisk},
+};
+use sar_server::{Listeners, Server};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// A port for the HTTP API, beside the socket in the data directory.
+    pub listen: Option<SocketAddr>,
+    /// Takes over a data directory that another host has used.
+    pub adopt_host: bool,
+    pub policy: Policy,
+    pub keepers: KeeperOptions,
+    /// An executable that calls [`crate::helper_main`]: by default this one, if it did.
+    /// Without one, only the harnesses in `harnesses` exist.
+    pub helper: Option<PathBuf>,
+    /// Your own, by the name that workflows give as `harness`.
+    pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
+    pub disk: Arc<dyn Disk>,
+}
+
+impl Config {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            listen: None,
+            adopt_host: false,
+            policy: Policy::default(),
+            keepers: KeeperOptions::default(),
+            helper: crate::own_helper(),
+            harnesses: BTreeMap::new(),
+            disk: Arc::new(RealDisk),
+        }
+    }
+}
+
+/// One data directory, open and working.
+pub struct Runtime {
+    tree: Tree,
+    funnel: Arc<Funnel>,
+    dir: DataDir,
+    /// Taken by the first of `close` and `drop`.
+    open: Option<(Server, DataDirLock)>,
+}
+
+impl Runtime {
+    /// Returns when every live run has been recovered.
+    pub async fn start(config: Config) -> Result<Self, Fault> {
+        let Config {
+            data_dir,
+            listen,
+            adopt_host,
+            policy,
+            keepers,
+            helper,
+            harnesses: own_harnesses,
+            disk,
+        } = config;
+        let (dir, lock, journal, secrets, mut harnesses) = blocking(move || {
+            let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
+            let journal = Journal::open(&dir.journal(), disk)?;
+            let secrets = Arc::new(Secrets::open(&dir)?);
+            let mut harnesses = BTreeMap::new();
+            if let Some(executable) = helper {
+                let keepers = Keepers::new(
+                    dir.clone(),
+                    secrets.clone(),
+                    Helper::install(&executable, &dir)?,
+                    keepers,
+                )?;
+                harnesses = sar_harness::standard(&(Arc::new(keepers) as Arc<dyn Processes>));
+            }
+            Ok::<_, Fault>((dir, lock, journal, secrets, harnesses))
+        })
+        .await?;
+        harnesses.extend(own_harnesses);
+
+        let listeners = Listeners::bind(dir.path(), listen).await?;
+        let ports = Ports { harnesses, locks: Arc::new(KernelLocks) };
+        let tree = Tree::start(dir.clone(), journal.clone(), secrets, policy, ports).await?;
+        let status = daemon_status(&dir, listeners.address(), journal.clone());
+        let funnel =
+            Arc::new(Funnel::new(journal, tree.capabilities().into_iter().chain([status]))?);
+        let server = listeners.serve(
+            funnel.clone(),
+            Arc::new(tree.clone()),
+            sar_gateway::routes(Arc::new(tree.clone())),
+        );
+        Ok(Self { tree, funnel, dir, open: Some((server, lock)) })
+    }
+
+    /// Calls a capability as the operator.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        id: &str,
+        input: impl Serialize,
+    ) -> Result<T, Fault> {
+        let invocation = Invocation { id: id.into(), input: serde_json::json!(input), key: None };
+        self.funnel.invoke(&Caller::operator(Entry::Program), invocation).await.into_result()
+    }
+
+    pub fn funnel(&self) -> &Funnel {
+        &self.funnel
+    }
+
+    pub fn data_dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    /// Frees the data directory. Running turns go on under their keepers, for the next start to adopt.
+    pub async fn close(mut self) {
+        let lock = self.open.take().map(|(_server, lock)| lock);
+        self.tree.close().await;
+        drop(lock);
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.tree.begin_closing();
+    }
+}
+
+fn daemon_status(dir: &DataDir, address: Option<SocketAddr>, journal: Journal) -> Capability {
+    let healthy = DaemonStatus {
+        ready: true,
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        data_dir: dir.path().display().to_string(),
+        url: address.map(|address| format!("http://{address}")),
+        problem: None,
+    };
+    let description = "Tells whether the daemon is ready, and if not, why.";
+    Capability::read(
+        "daemon.status",
+        description,
+        OPERATE,
+        (healthy, journal),
+        async |(healthy, journal): (DaemonStatus, Journal), _, Nothing {}| {
+            let problem = journal.failure();
+            Ok(DaemonStatus { ready: problem.is_none(), problem, ..healthy })
+        },
+    )
+}

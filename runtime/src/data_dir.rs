@@ -1,0 +1,171 @@
+//! The data directory: its layout, and the checks that come before anything in it is written.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use sar_protocols::{Code, FORMAT_VERSION, Fault, OrFault, RunId};
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+const MARKER: &str = "sar.json";
+const LOCK: &str = "sard.lock";
+/// A killed daemon's lock lingers until the kernel has closed its files.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct DataDir(PathBuf);
+
+/// Keeps other daemons out until it is dropped.
+pub struct DataDirLock {
+    _file: File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Marker {
+    format: u64,
+    #[serde(default)]
+    host: String,
+}
+
+impl DataDir {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn private(&self) -> PathBuf {
+        self.0.join("private")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.private().join("journal.redb")
+    }
+
+    pub fn operator_token(&self) -> PathBuf {
+        self.private().join("token")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.private().join("sard.log")
+    }
+
+    pub fn helpers(&self) -> PathBuf {
+        self.0.join("helpers")
+    }
+
+    pub fn run(&self, run: RunId) -> PathBuf {
+        self.runs().join(run.to_string())
+    }
+
+    fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    /// Takes the directory for this process, creating it if it is absent or empty.
+    /// A directory that is refused is left as it was.
+    pub fn claim(path: &Path, adopt_host: bool) -> Result<(Self, DataDirLock), Fault> {
+        let using = format!("use {} as the data directory", path.display());
+        files::create_private_dir(path).or_fault(&using)?;
+        let dir = Self(path.canonicalize().or_fault(&using)?);
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+
+        let marker = dir.read_marker()?;
+        if let Some(marker) = marker.as_ref().filter(|marker| marker.host != host && !adopt_host) {
+            return Err(dir.refusal(
+                format!("belongs to the host `{}`, and this is `{host}`", marker.host),
+                "Run SAR on that host, or pick a local folder with --data-dir. \
+                 If nothing runs there any more, start once with `sard --adopt-host`.",
+            ));
+        }
+        let lock = dir.lock()?;
+        if dir.runs().exists() && !dir.journal().exists() {
+            return Err(dir.refusal(
+                "has runs but no journal",
+                "Restore private/journal.redb from a backup.",
+            ));
+        }
+        if marker.is_none_or(|marker| marker.host != host) {
+            let marker = serde_json::json!(Marker { format: FORMAT_VERSION, host });
+            files::write_durably(&dir.0.join(MARKER), format!("{marker}\n").as_bytes())
+                .or_fault(&using)?;
+        }
+        files::create_private_dir(&dir.private()).or_fault(&using)?;
+        files::sync(&dir.0).or_fault(&using)?;
+        Ok((dir, lock))
+    }
+
+    /// `None` for a directory that is still empty.
+    fn read_marker(&self) -> Result<Option<Marker>, Fault> {
+        let reading = format!("read {}", self.0.display());
+        let names: Vec<_> =
+            fs::read_dir(&self.0).or_fault(&reading)?.flatten().map(|e| e.file_name()).collect();
+        if !names.iter().any(|name| name == MARKER) {
+            let ours = [LOCK, "sar.json.new", "lost+found"];
+            return match names.iter().find(|name| !ours.iter().any(|own| name == own)) {
+                None => Ok(None),
+                Some(name) => Err(self.refusal(
+                    format!("is not SAR's: it holds `{}` and no {MARKER}", name.display()),
+                    "Pick an empty or new folder with --data-dir or SAR_DATA_DIR.",
+                )),
+            };
+        }
+        match serde_json::from_slice::<Marker>(&fs::read(self.0.join(MARKER)).or_fault(&reading)?) {
+            Ok(marker) if marker.format > FORMAT_VERSION => {
+                Err(newer_format(&self.0, marker.format))
+            }
+            Ok(marker) => Ok(Some(marker)),
+            Err(error) => Err(self.refusal(
+                format!("has a damaged {MARKER} ({error})"),
+                "Restore that file from a backup, or pick another folder with --data-dir.",
+            )),
+        }
+    }
+
+    fn lock(&self) -> Result<DataDirLock, Fault> {
+        let locking = format!("lock {}", self.0.display());
+        let file =
+            File::options().append(true).create(true).open(self.0.join(LOCK)).or_fault(&locking)?;
+        let began = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(DataDirLock { _file: file }),
+                Err(TryLockError::Error(error)) => return Err(error).or_fault(&locking),
+                Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    return Err(Fault::conflict(
+                        format!("another sard is already running on {}", self.0.display()),
+                        "Use it, stop it with `sarctl daemon stop`, or pick another --data-dir.",
+                    ));
+                }
+            }
+        }
+    }
+
+    fn refusal(&self, problem: impl std::fmt::Display, hint: &str) -> Fault {
+        Fault::new(
+            Code::DataDirRefused,
+            format!("the data directory {} {problem}", self.0.display()),
+            hint,
+        )
+    }
+}
+
+pub(crate) fn newer_format(path: &Path, format: u64) -> Fault {
+    Fault::new(
+        Code::DataDirRefused,
+        format!(
+            "{} has the newer format {format}; this SAR reads up to {FORMAT_VERSION}",
+            path.display()
+        ),
+        "Upgrade SAR, or pick another folder with --data-dir.",
+    )
+}
