@@ -31,9 +31,10 @@ use std::{
 
 pub use runtime::{Config, Runtime};
 pub use sar_actors::{Policy, session};
+pub use sar_client::Client;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
-pub use sar_runtime::{funnel, journal};
+pub use sar_runtime::{DataDir, funnel, journal};
 
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 

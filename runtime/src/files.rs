@@ -53,10 +53,9 @@ impl SocketPath {
         let dir = rustix::fs::open(dir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self { path: format!("/proc/self/fd/{}/{name}", dir.as_raw_fd()).into(), _dir: dir })
     }
-}
 
-impl AsRef<Path> for SocketPath {
-    fn as_ref(&self) -> &Path {
+    /// Valid only while `self` lives.
+    pub fn path(&self) -> &Path {
         &self.path
     }
 }

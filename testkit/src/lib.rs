@@ -1,1 +1,24 @@
+//! Tools for testing SAR from outside. They panic when something is amiss.
 
+pub mod crash;
+mod faulty_disk;
+mod gate;
+pub mod model;
+pub mod processes;
+mod world;
+
+use std::time::Duration;
+
+pub use faulty_disk::{DiskFault, FaultyDisk};
+pub use gate::Gate;
+pub use world::{Finished, World};
+
+/// How long a test waits for anything before it fails.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Runs `work`, and panics instead of waiting for it for ever.
+pub fn in_time<T: Send + 'static>(what: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (done, outcome) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(work()));
+    outcome.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("waiting for {what}: {error}"))
+}

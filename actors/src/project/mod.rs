@@ -21,5 +21,6 @@ pub(crate) use self::{
 pub use self::{
     decide::{Claim, Command, begin, decide, dispatch},
     event::{Action, Decision, Event, Halt, HaltKind},
+    runs::stream,
     state::{PathId, Run, RunSpec},
 };

@@ -88,9 +88,9 @@ impl Trace {
     pub fn record(&mut self, kind: TraceKind, text: &str) {
         self.touch();
         match kind {
-            TraceKind::ToolStarted => drop(self.activity.tools.fetch_add(1, Relaxed)),
+            TraceKind::ToolStarted => _ = self.activity.tools.fetch_add(1, Relaxed),
             TraceKind::ToolEnded => {
-                drop(self.activity.tools.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)))
+                _ = self.activity.tools.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1))
             }
             _ => {}
         }

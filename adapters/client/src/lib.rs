@@ -174,7 +174,7 @@ impl Client {
     }
 
     async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(SocketPath::new(self.dir.path(), SOCKET_FILE)?).await
+        UnixStream::connect(SocketPath::new(self.dir.path(), SOCKET_FILE)?.path()).await
     }
 
     fn token(&self) -> Result<String, Fault> {

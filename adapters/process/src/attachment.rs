@@ -57,7 +57,7 @@ impl Attachment {
         let (path, began) = (SocketPath::new(dir, SOCKET)?, Instant::now());
         let mut attachment = Self { spool, socket: None };
         while attachment.socket.is_none() && attachment.spool.has_keeper()? {
-            match UnixStream::connect(&path).await {
+            match UnixStream::connect(path.path()).await {
                 Ok(socket) => attachment.socket = Some(socket),
                 Err(error) if began.elapsed() > PATIENCE => return Err(error),
                 Err(_) => sleep(POLL).await,

@@ -65,7 +65,7 @@ impl Listeners {
         let socket_file = data_dir.join(SOCKET_FILE);
         let bind = || {
             unless_missing(fs::remove_file(&socket_file))?;
-            let socket = UnixListener::bind(SocketPath::new(data_dir, SOCKET_FILE)?)?;
+            let socket = UnixListener::bind(SocketPath::new(data_dir, SOCKET_FILE)?.path())?;
             fs::set_permissions(&socket_file, fs::Permissions::from_mode(0o600)).map(|()| socket)
         };
         let socket = bind().or_fault(format_args!("listen on {}", socket_file.display()))?;

@@ -145,7 +145,7 @@ impl Kept {
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == self.pid => {
-                    drop(self.status.get_or_insert(status))
+                    _ = self.status.get_or_insert(status)
                 }
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return Ok(true),

@@ -51,7 +51,7 @@ fn keep(dir: &Path) -> io::Result<()> {
     let executable = File::open("/proc/self/exe")?;
     executable.lock_shared()?;
     unless_missing(fs::remove_file(dir.join(SOCKET)))?;
-    let listener = UnixListener::bind(SocketPath::new(dir, SOCKET)?)?;
+    let listener = UnixListener::bind(SocketPath::new(dir, SOCKET)?.path())?;
     let relay = relay::open(&mut spec)?;
     let (nowhere, marker) = (File::options().write(true).open("/dev/null")?, Marker::random());
     spool.record_start(dir, marker)?;

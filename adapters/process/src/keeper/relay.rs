@@ -58,7 +58,7 @@ impl Relay {
 fn forward(mut client: &TcpStream, data_dir: &Path) -> io::Result<()> {
     client.set_nodelay(true)?;
     let daemon = loop {
-        match UnixStream::connect(SocketPath::new(data_dir, SOCKET_FILE)?) {
+        match UnixStream::connect(SocketPath::new(data_dir, SOCKET_FILE)?.path()) {
             Ok(daemon) => break daemon,
             Err(_) if has_hung_up(client) => return Ok(()),
             Err(_) => thread::sleep(RECONNECT_EVERY),
