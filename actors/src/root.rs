@@ -192,6 +192,7 @@ impl Supervised for Root {
                 self.services.journal.barrier().await?;
                 self.projects.entry(run).or_default().end_backoff();
                 self.start_project(run).await;
+                self.check_given_up(run).await?;
             }
             RootMessage::RestartSettings => self.settings.end_backoff(),
         }
@@ -203,9 +204,7 @@ impl Supervised for Root {
             (Some(run), Some(cause)) => {
                 let project = self.projects.entry(run).or_default();
                 project.failed(cause, &self.myself, RootMessage::RestartProject(run));
-                if project.given_up().is_some() {
-                    self.services.slots.leave(run);
-                }
+                self.check_given_up(run).await?;
             }
             (Some(run), None) => drop(self.projects.remove(&run)),
             (None, cause) => self.settings.failed(
@@ -219,6 +218,12 @@ impl Supervised for Root {
 }
 
 impl Root {
+    async fn check_given_up(&mut self, run: RunId) -> Result<(), Fault> {
+        let Some(cause) = self.projects[&run].given_up() else { return Ok(()) };
+        self.services.slots.leave(run);
+        project::announce_given_up(&self.services.journal, run, cause).await
+    }
+
     async fn start_project(&mut self, run: RunId) {
         let project = self.projects.entry(run).or_default();
         if project.is_unstarted() {

@@ -82,9 +82,17 @@ pub struct CrashDriver {
 impl CrashDriver {
     pub fn new(mut world: World, seed: u64, kills_keepers: bool) -> Self {
         Gate::new(&world.path("workspace/marks"));
-        let marks = File::options().read(true).write(true).open(world.path("workspace/marks")).unwrap();
+        let marks =
+            File::options().read(true).write(true).open(world.path("workspace/marks")).unwrap();
         world.start_daemon();
-        Self { world, random: fastrand::Rng::with_seed(seed), kills_keepers, marks, seen: String::new(), tally: Tally::default() }
+        Self {
+            world,
+            random: fastrand::Rng::with_seed(seed),
+            kills_keepers,
+            marks,
+            seen: String::new(),
+            tally: Tally::default(),
+        }
     }
 
     /// One run, crashed several times on its way. Panics unless it comes out as if it never was.
@@ -99,7 +107,10 @@ impl CrashDriver {
         }
         // A client that found no daemon at all has given up, so it is sent again with the same key.
         Finished::of(submission);
-        let id = Finished::of(self.submit()).exits(0).json()["output"]["id"].as_str().unwrap().to_owned();
+        let id = Finished::of(self.submit()).exits(0).json()["output"]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned();
 
         let mut next = 0;
         while next < AGENTS.len() * MARKS_PER_TURN {
@@ -144,7 +155,9 @@ impl CrashDriver {
 
     fn read_marks(&mut self, count: usize, patience: Duration) {
         let (patience, mut bytes) = (Timespec::try_from(patience).unwrap(), [0; 4096]);
-        while self.seen.lines().count() < count && poll(&mut [PollFd::new(&self.marks, PollFlags::IN)], Some(&patience)).unwrap() > 0 {
+        while self.seen.lines().count() < count
+            && poll(&mut [PollFd::new(&self.marks, PollFlags::IN)], Some(&patience)).unwrap() > 0
+        {
             let read = self.marks.read(&mut bytes).unwrap();
             self.seen += str::from_utf8(&bytes[..read]).unwrap();
         }
@@ -153,8 +166,12 @@ impl CrashDriver {
     fn crash(&mut self, victims: &mut Vec<u64>) {
         self.world.kill_daemon();
         let moment = self.moment_of_the_kill();
-        self.tally.kills.extend(moment.map(|moment| (moment, self.tally.kills.get(&moment).unwrap_or(&0) + 1)));
-        for keeper in self.world.keepers().iter().filter(|_| self.kills_keepers && self.random.bool()) {
+        self.tally
+            .kills
+            .extend(moment.map(|moment| (moment, self.tally.kills.get(&moment).unwrap_or(&0) + 1)));
+        for keeper in
+            self.world.keepers().iter().filter(|_| self.kills_keepers && self.random.bool())
+        {
             keeper.kill();
             victims.extend(keeper.argv[1].rsplit('/').next().unwrap().parse::<u64>());
         }
@@ -172,7 +189,11 @@ impl CrashDriver {
 
         let Some(run) = self.journalled_run() else { return Some(Moment::BeforeIntent) };
         let Some((turn, open)) = run.open_turns.first_key_value() else {
-            return if run.last_turn.0 == 0 { Some(Moment::BeforeIntent) } else { spooled.first().map(|_| Moment::AfterResult) };
+            return if run.last_turn.0 == 0 {
+                Some(Moment::BeforeIntent)
+            } else {
+                spooled.first().map(|_| Moment::AfterResult)
+            };
         };
         Some(match mark {
             _ if spooled.iter().any(|earlier| *earlier < turn.0) => Moment::AfterResult,
@@ -186,11 +207,20 @@ impl CrashDriver {
 
     /// The turns whose keepers have recorded a start, and have not been cleared away.
     fn spooled_turns(&self) -> Vec<u64> {
-        let entries = |dir: std::path::PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        let newest = entries(self.world.path("data/runs")).max_by_key(|run| run.metadata().and_then(|it| it.created()).ok());
-        let keepers = newest.into_iter().flat_map(|run| entries(run.join("agents"))).flat_map(|agent| entries(agent.join("keepers")));
-        let started = keepers.filter(|keeper| keeper.join("spool").metadata().is_ok_and(|spool| spool.len() > 0));
-        started.map(|keeper| keeper.file_name().unwrap().to_str().unwrap().parse().unwrap()).collect()
+        let entries = |dir: std::path::PathBuf| {
+            fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let newest = entries(self.world.path("data/runs"))
+            .max_by_key(|run| run.metadata().and_then(|it| it.created()).ok());
+        let keepers = newest
+            .into_iter()
+            .flat_map(|run| entries(run.join("agents")))
+            .flat_map(|agent| entries(agent.join("keepers")));
+        let started = keepers
+            .filter(|keeper| keeper.join("spool").metadata().is_ok_and(|spool| spool.len() > 0));
+        started
+            .map(|keeper| keeper.file_name().unwrap().to_str().unwrap().parse().unwrap())
+            .collect()
     }
 
     /// Read from a copy, so that the next daemon meets the file exactly as the kill left it.
@@ -207,18 +237,25 @@ impl CrashDriver {
         let failed: Vec<Value> = self.world.events(id, "invocation.failed");
         for failure in &failed {
             assert_eq!(failure["data"]["kind"], "cut-off", "{failure}");
-            assert!(victims.contains(&failure["data"]["turn"].as_u64().unwrap()), "its keeper lived: {failure}");
+            assert!(
+                victims.contains(&failure["data"]["turn"].as_u64().unwrap()),
+                "its keeper lived: {failure}"
+            );
         }
         self.tally.cut_off += failed.len();
 
         // Each attempt as its script writes it, and whether it completed.
         let attempts = self.world.events(id, "invocation.started").into_iter().map(|started| {
-            let line = format!("{} {}", started["agent"].as_str().unwrap(), started["data"]["attempt"]);
+            let line =
+                format!("{} {}", started["agent"].as_str().unwrap(), started["data"]["attempt"]);
             (line, failed.iter().all(|failure| failure["data"]["turn"] != started["data"]["turn"]))
         });
         let attempts: Vec<_> = attempts.collect();
         let completed = attempts.iter().filter(|(_, has_completed)| *has_completed);
-        assert_eq!(completed.map(|(line, _)| line.split(' ').next().unwrap()).collect::<Vec<_>>(), AGENTS);
+        assert_eq!(
+            completed.map(|(line, _)| line.split(' ').next().unwrap()).collect::<Vec<_>>(),
+            AGENTS
+        );
 
         for file in ["lines", "calls"] {
             let written = self.world.lines(file);
@@ -232,6 +269,9 @@ impl CrashDriver {
 
 /// Every completed attempt wrote its line once, and a cut-off one at most once.
 fn is_once_each(written: &[String], attempts: &[(String, bool)]) -> bool {
-    let Some(((line, has_completed), later)) = attempts.split_first() else { return written.is_empty() };
-    (written.first() == Some(line) && is_once_each(&written[1..], later)) || (!has_completed && is_once_each(written, later))
+    let Some(((line, has_completed), later)) = attempts.split_first() else {
+        return written.is_empty();
+    };
+    (written.first() == Some(line) && is_once_each(&written[1..], later))
+        || (!has_completed && is_once_each(written, later))
 }

@@ -52,8 +52,12 @@ impl FaultyDisk {
     fn admit(&self, operation: DiskFault) -> io::Result<()> {
         match &mut self.0.lock().fault {
             Some((_, left @ 1..)) => *left -= 1,
-            Some((DiskFault::Full, _)) if operation == DiskFault::Full => return Err(rustix::io::Errno::NOSPC.into()),
-            Some((DiskFault::SyncFails, _)) if operation == DiskFault::SyncFails => return Err(rustix::io::Errno::IO.into()),
+            Some((DiskFault::Full, _)) if operation == DiskFault::Full => {
+                return Err(rustix::io::Errno::NOSPC.into());
+            }
+            Some((DiskFault::SyncFails, _)) if operation == DiskFault::SyncFails => {
+                return Err(rustix::io::Errno::IO.into());
+            }
             _ => {}
         }
         Ok(())

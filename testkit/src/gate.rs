@@ -22,7 +22,9 @@ impl Gate {
 
     pub fn arrival(&self) -> Arrival {
         let path = self.0.clone();
-        let file = in_time("a script to reach its gate", move || File::options().write(true).open(path).unwrap());
+        let file = in_time("a script to reach its gate", move || {
+            File::options().write(true).open(path).unwrap()
+        });
         // A new pipe for the next script, so that this one is not mistaken for it on its way out.
         std::fs::remove_file(&self.0).unwrap();
         Self::new(&self.0);

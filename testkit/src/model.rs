@@ -46,10 +46,15 @@ impl ScriptedModel {
     /// The script may block, to hold a reply back.
     pub fn start(script: impl Fn(&ModelRequest) -> Reply + Send + Sync + 'static) -> Self {
         let shared = Arc::new(Shared { script: Box::new(script), requests: Mutex::default() });
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let routes = Router::new().route("/v1/responses", post(respond)).layer(DefaultBodyLimit::disable());
+        let routes =
+            Router::new().route("/v1/responses", post(respond)).layer(DefaultBodyLimit::disable());
         runtime.spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
         Self { url, shared, runtime: Some(runtime) }
     }
@@ -77,9 +82,15 @@ impl ModelRequest {
 
     /// What the tools of the current turn have returned so far.
     pub fn tool_outputs(&self) -> Vec<String> {
-        let of_this_turn: Vec<_> = self.items().rev().take_while(|item| inbox_in(item).is_none()).collect();
-        let outputs = of_this_turn.into_iter().rev().filter(|item| item["type"] == "function_call_output");
-        outputs.map(|item| item["output"].as_str().map_or_else(|| item["output"].to_string(), Into::into)).collect()
+        let of_this_turn: Vec<_> =
+            self.items().rev().take_while(|item| inbox_in(item).is_none()).collect();
+        let outputs =
+            of_this_turn.into_iter().rev().filter(|item| item["type"] == "function_call_output");
+        outputs
+            .map(|item| {
+                item["output"].as_str().map_or_else(|| item["output"].to_string(), Into::into)
+            })
+            .collect()
     }
 
     /// The reply that is due when a turn makes these in order.
@@ -88,8 +99,15 @@ impl ModelRequest {
     }
 
     pub fn control_tools(&self) -> Vec<String> {
-        let tools = self.body["tools"].as_array().into_iter().flatten().filter(|tool| tool["name"] == "mcp__sar");
-        tools.flat_map(|group| group["tools"].as_array().unwrap()).map(|tool| tool["name"].as_str().unwrap().into()).collect()
+        let tools = self.body["tools"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|tool| tool["name"] == "mcp__sar");
+        tools
+            .flat_map(|group| group["tools"].as_array().unwrap())
+            .map(|tool| tool["name"].as_str().unwrap().into())
+            .collect()
     }
 
     fn items(&self) -> impl DoubleEndedIterator<Item = &Value> {
@@ -108,21 +126,25 @@ async fn respond(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: By
         requests.push(request.clone());
         requests.len()
     };
-    let call = |name: &str, arguments: Value| {
-        json!({"type": "function_call", "id": format!("fc_{number}"), "call_id": format!("call_{number}"), "name": name, "arguments": arguments.to_string()})
-    };
+    let call = |name: &str, arguments: Value| json!({"type": "function_call", "id": format!("fc_{number}"), "call_id": format!("call_{number}"), "name": name, "arguments": arguments.to_string()});
     let item = match tokio::task::spawn_blocking(move || (shared.script)(&request)).await.unwrap() {
         Reply::Say(text) => {
             json!({"type": "message", "id": format!("msg_{number}"), "role": "assistant", "content": [{"type": "output_text", "text": text}]})
         }
-        Reply::Shell(command) => call("exec_command", json!({"cmd": command, "yield_time_ms": 30_000})),
+        Reply::Shell(command) => {
+            call("exec_command", json!({"cmd": command, "yield_time_ms": 30_000}))
+        }
         Reply::Control(tool, arguments) => {
             let mut item = call(tool, arguments);
             item["namespace"] = json!("mcp__sar");
             item
         }
         Reply::Refuse(status, message) => {
-            return (StatusCode::from_u16(status).unwrap(), axum::Json(json!({"error": {"message": message}}))).into_response();
+            return (
+                StatusCode::from_u16(status).unwrap(),
+                axum::Json(json!({"error": {"message": message}})),
+            )
+                .into_response();
         }
     };
     let id = format!("resp_{number}");
@@ -133,6 +155,8 @@ async fn respond(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: By
         json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
         json!({"type": "response.completed", "response": {"id": id, "output": [item], "usage": usage}}),
     ];
-    let stream = events.map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).concat();
+    let stream = events
+        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
+        .concat();
     ([(header::CONTENT_TYPE, "text/event-stream")], stream).into_response()
 }

@@ -19,7 +19,11 @@ impl Process {
     pub fn of(pid: i32) -> Option<Self> {
         let handle = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
         let line = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|line| !line.is_empty())?;
-        Some(Self { pid, argv: String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect(), handle })
+        Some(Self {
+            pid,
+            argv: String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect(),
+            handle,
+        })
     }
 
     pub fn is_keeper(&self) -> bool {
@@ -41,7 +45,16 @@ impl Process {
 
 /// Those whose executable or working directory lies beneath `dir`.
 pub fn beneath(dir: &Path) -> Vec<Process> {
-    let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<i32>().ok());
-    let is_ours = |pid: i32| ["exe", "cwd"].iter().any(|link| fs::read_link(format!("/proc/{pid}/{link}")).is_ok_and(|path| path.starts_with(dir)));
-    pids.filter(|pid| is_ours(*pid)).filter_map(Process::of).filter(|process| is_ours(process.pid)).collect()
+    let pids = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<i32>().ok());
+    let is_ours = |pid: i32| {
+        ["exe", "cwd"].iter().any(|link| {
+            fs::read_link(format!("/proc/{pid}/{link}")).is_ok_and(|path| path.starts_with(dir))
+        })
+    };
+    pids.filter(|pid| is_ours(*pid))
+        .filter_map(Process::of)
+        .filter(|process| is_ours(process.pid))
+        .collect()
 }

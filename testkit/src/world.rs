@@ -68,7 +68,11 @@ impl World {
 
     /// The lines of a file in the workspace; none if it is absent.
     pub fn lines(&self, name: &str) -> Vec<String> {
-        fs::read_to_string(self.path("workspace").join(name)).unwrap_or_default().lines().map(Into::into).collect()
+        fs::read_to_string(self.path("workspace").join(name))
+            .unwrap_or_default()
+            .lines()
+            .map(Into::into)
+            .collect()
     }
 
     pub fn gate(&self, name: &str) -> Gate {
@@ -95,7 +99,15 @@ impl World {
     /// Starts a run in `workspace/`, and returns its id.
     pub fn start_run(&self, workflow: &Value) -> String {
         self.write("flow/workflow.json", workflow.to_string());
-        let started = self.json(&["run", "flow", "-r", "Do the work.", "--workspace", "workspace", "--detach"]);
+        let started = self.json(&[
+            "run",
+            "flow",
+            "-r",
+            "Do the work.",
+            "--workspace",
+            "workspace",
+            "--detach",
+        ]);
         started["id"].as_str().unwrap().into()
     }
 
@@ -114,7 +126,10 @@ impl World {
 
     /// Who took each turn.
     pub fn turns(&self, run: &str) -> Vec<String> {
-        self.events(run, "agent.started").iter().map(|event| event["agent"].as_str().unwrap().into()).collect()
+        self.events(run, "agent.started")
+            .iter()
+            .map(|event| event["agent"].as_str().unwrap().into())
+            .collect()
     }
 
     /// Starts `sard` as a child, and returns when it is ready.
@@ -124,7 +139,10 @@ impl World {
         self.daemon = Some(daemon);
         in_time("sard to be ready", move || {
             let mut said = Vec::new();
-            let is_ready = log.by_ref().inspect(|line| said.push(line.clone())).any(|line| line.contains(" ready"));
+            let is_ready = log
+                .by_ref()
+                .inspect(|line| said.push(line.clone()))
+                .any(|line| line.contains(" ready"));
             assert!(is_ready, "sard ended: {said:#?}");
             std::thread::spawn(move || log.for_each(|line| eprintln!("sard: {line}")));
         });
@@ -143,7 +161,10 @@ impl World {
 
     /// Keepers, and whatever works in the workspace.
     pub fn children(&self) -> Vec<Process> {
-        ["workspace", "data"].into_iter().flat_map(|dir| processes::beneath(&self.path(dir))).collect()
+        ["workspace", "data"]
+            .into_iter()
+            .flat_map(|dir| processes::beneath(&self.path(dir)))
+            .collect()
     }
 }
 
@@ -161,7 +182,11 @@ impl Finished {
     pub fn of(child: Child) -> Self {
         let output = in_time("a command to end", || child.wait_with_output().unwrap());
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -172,7 +197,10 @@ impl Finished {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no {text:?} in {self:#?}");
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in {self:#?}"
+        );
         self
     }
 

@@ -68,9 +68,13 @@ impl Supervised for Project {
         myself: Address<ProjectMessage>,
         (services, id): Self::Arguments,
     ) -> Result<Self, Fault> {
-        let run = Durable::<Run>::load(&services.journal, runs::stream(id))?;
+        let mut run = Durable::<Run>::load(&services.journal, runs::stream(id))?;
         let crew = Crew::new(services.clone(), myself.clone(), run.state());
         let awaits_command = !runs::is_live(&services.journal, id)?;
+        let summary = run.state().summary();
+        if services.journal.entry(&runs::summary_key(id))?.as_ref() != Some(&summary) {
+            runs::enlist(run.batch(), &summary, true);
+        }
         let waker = myself.clone();
         services.slots.join(id, move || waker.tell(ProjectMessage::Tick));
 

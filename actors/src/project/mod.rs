@@ -16,7 +16,7 @@ pub(crate) use self::{
     actor::{Project, ProjectMessage},
     capabilities::capabilities,
     decide::standing_snapshot,
-    runs::live_runs,
+    runs::{announce_given_up, live_runs},
 };
 pub use self::{
     decide::{Claim, Command, begin, decide, dispatch},

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sar_protocols::{
     Code, Fault, RunId,
-    api::RunSummary,
+    api::{Need, RunSummary, Status},
     text::{clip, join},
 };
 use sar_runtime::{
@@ -52,6 +52,23 @@ pub fn enlist(batch: &mut Batch, summary: &RunSummary, is_live: bool) {
     } else {
         batch.remove(format!("{LIVE}{id}"));
     }
+}
+
+/// How a run shows whose Project has failed too often to record that itself.
+pub fn mark_given_up(summary: &mut RunSummary, cause: &str) {
+    summary.status = Status::Interrupted;
+    summary.needs_user =
+        Some(Need::to_resume(format!("the run's Project keeps failing: {cause}"), summary.id));
+}
+
+/// Tells the run list, and whoever waits. The run's next Project puts the entry right again.
+pub async fn announce_given_up(journal: &Journal, run: RunId, cause: &str) -> Result<(), Fault> {
+    let mut batch = Batch::default();
+    if let Some(mut summary) = journal.entry(&summary_key(run))? {
+        mark_given_up(&mut summary, cause);
+        batch.put(summary_key(run), &summary);
+    }
+    journal.commit(batch).await
 }
 
 /// What only the tree knows of a run.

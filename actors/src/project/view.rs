@@ -35,9 +35,7 @@ impl Run {
         let id = self.spec.id;
         let need = |reason: String, hint: String| Some(Need { reason, hint });
         match (&self.halt, &self.question) {
-            (Some(halt), _) => {
-                need(halt.reason.clone(), format!("Remove the cause, then: sarctl resume {id}"))
-            }
+            (Some(halt), _) => Some(Need::to_resume(halt.reason.clone(), id)),
             (None, Some((question, _))) => {
                 need(format!("Main asks: {question}"), format!("sarctl answer {id} TEXT"))
             }

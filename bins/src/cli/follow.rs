@@ -6,7 +6,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use sar_client::{Client, Patience};
 use sar_protocols::{
     Fault, OrFault,
-    api::{Event, EventPage, ReadEvents, RunStarted, RunStatus, WaitForRun},
+    api::{EventPage, ReadEvents, RunStarted, RunStatus, WaitForRun},
+    workflow::Workflow,
 };
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -16,30 +17,14 @@ use tokio::{
 use super::{
     Context,
     inspect::{loop_counters, render_status, task_line},
-    output::{Exit, clock, one_line, printable},
+    output::{Exit, one_line, printable},
+    story::Story,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(30);
 const REFRESH: Duration = Duration::from_millis(500);
 /// How long past a deadline the daemon's answer is awaited.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
-/// The events that tell a run's story.
-const TOLD: [&str; 14] = [
-    "agent.started",
-    "handoff.saved",
-    "invocation.failed",
-    "agent.interrupted",
-    "agent.repair.requested",
-    "control.action.committed",
-    "control.action.rejected",
-    "artifact.published",
-    "session.replaced",
-    "workflow.loop.batch.started",
-    "workflow.loop.iteration",
-    "workflow.loop.exhausted",
-    "user.input.queued",
-    "project.resumed",
-];
 
 pub async fn wait(context: &Context, run: String, limit: Option<Duration>) -> Result<Exit, Fault> {
     let client = context.client()?.with_patience(Patience::Lasting);
@@ -59,6 +44,7 @@ pub async fn attached(
     context: &Context,
     client: Client,
     started: &RunStarted,
+    workflow: &Workflow,
 ) -> Result<Exit, Fault> {
     let (client, id, output) =
         (client.with_patience(Patience::Lasting), started.id.to_string(), context.output);
@@ -69,7 +55,7 @@ pub async fn attached(
             return at_rest(&client, &id, None).await;
         }
         output.show(started, |_| format!("Run {id} started in {}", started.workspace.display()));
-        narrate(context, &client, &id).await
+        narrate(context, &client, &id, workflow).await
     };
     tokio::select! {
         status = followed => Ok(conclude(context, &status?)),
@@ -94,7 +80,12 @@ async fn at_rest(client: &Client, run: &str, limit: Option<Duration>) -> Result<
 }
 
 /// Prints a line for each step. On a terminal, a live panel beneath them shows the present.
-async fn narrate(context: &Context, client: &Client, run: &str) -> Result<RunStatus, Fault> {
+async fn narrate(
+    context: &Context,
+    client: &Client,
+    run: &str,
+    workflow: &Workflow,
+) -> Result<RunStatus, Fault> {
     let panel = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout())
         .with_finish(indicatif::ProgressFinish::AndClear);
     panel.set_style(
@@ -103,7 +94,7 @@ async fn narrate(context: &Context, client: &Client, run: &str) -> Result<RunSta
     if !panel.is_hidden() {
         panel.enable_steady_tick(Duration::from_millis(120));
     }
-    let mut after = 0;
+    let (mut after, mut story) = (0, Story::of(workflow));
     loop {
         let status: RunStatus =
             client.call("run.wait", WaitForRun { run: run.into(), timeout_ms: 0 }).await?;
@@ -117,15 +108,9 @@ async fn narrate(context: &Context, client: &Client, run: &str) -> Result<RunSta
         let EventPage { events } =
             client.call("run.events", ReadEvents { run: run.into(), after, wait_ms }).await?;
         after = events.last().map_or(after, |event| event.seq);
-        let told =
-            events.iter().filter(|event| TOLD.contains(&&*event.kind) && !event.message.is_empty());
-        panel.suspend(|| context.output.show_each(told, story_line));
+        let lines: Vec<_> = events.iter().filter_map(|event| story.tell(event)).collect();
+        panel.suspend(|| context.output.show_each(&lines, String::clone));
     }
-}
-
-fn story_line(event: &Event) -> String {
-    let who = event.agent.as_deref().unwrap_or_default();
-    format!("{} {who:<10} {}", clock(&event.ts), one_line(&event.message, 160))
 }
 
 fn present(status: &RunStatus) -> String {

@@ -11,6 +11,7 @@ mod sard;
 mod source;
 mod start;
 mod steer;
+mod story;
 
 use std::path::PathBuf;
 

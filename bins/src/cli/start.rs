@@ -14,7 +14,7 @@ use super::{
 const REQUIREMENT_FILE: &str = "requirement.md";
 
 pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fault> {
-    let Source { folder, document, .. } = Source::read(&arguments.source)?;
+    let Source { folder, document, checked, .. } = Source::read(&arguments.source)?;
     let beside = Some(folder.join(REQUIREMENT_FILE)).filter(|file| file.exists());
     let requirement = match (arguments.requirement, arguments.requirement_file.or(beside)) {
         (Some(text), _) => text,
@@ -60,5 +60,5 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
     if arguments.detach {
         return Ok(context.output.show(&started, |started| started.id));
     }
-    follow::attached(context, client, &started).await
+    follow::attached(context, client, &started, &checked.workflow).await
 }

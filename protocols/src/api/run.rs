@@ -268,6 +268,12 @@ impl RunStatus {
     }
 }
 
+impl Need {
+    pub fn to_resume(reason: String, run: RunId) -> Self {
+        Self { reason, hint: format!("Remove the cause, then: sarctl resume {run}") }
+    }
+}
+
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);

@@ -34,6 +34,8 @@ impl Batch {
         if events.is_empty() {
             return 0;
         }
+        // A later append follows the batch's own, whose place is checked already.
+        let after = after.filter(|_| self.appends.iter().all(|earlier| earlier.stream != stream));
         let row = row::encode(stream, at, events);
         let size = row.len();
         self.appends.push(Append { stream, after, count: events.len() as u64, row });

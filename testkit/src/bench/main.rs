@@ -30,7 +30,12 @@ fn main() {
     }
     for (figure, mut values) in samples {
         values.sort_by(f64::total_cmp);
-        println!("{figure:<44} {:>9.1}  ({:.1} to {:.1})", values[values.len() / 2], values[0], values[values.len() - 1]);
+        println!(
+            "{figure:<44} {:>9.1}  ({:.1} to {:.1})",
+            values[values.len() / 2],
+            values[0],
+            values[values.len() - 1]
+        );
     }
 }
 
@@ -48,7 +53,10 @@ fn one_run_then_a_crash() -> [(&'static str, f64); 2] {
     let mut worker = Worker::start(dir.path(), &[("BENCH_RESUME", "1")]);
     assert_eq!(worker.next("step")["i"], LONG_RUN, "a finished step was lost");
     worker.next("step");
-    [("1 run, steps/s", rate), ("kill -9 to the next durable step, ms", began.elapsed().as_secs_f64() * 1000.0)]
+    [
+        ("1 run, steps/s", rate),
+        ("kill -9 to the next durable step, ms", began.elapsed().as_secs_f64() * 1000.0),
+    ]
 }
 
 fn many_runs() -> [(&'static str, f64); 1] {
@@ -69,7 +77,12 @@ struct Worker {
 impl Worker {
     fn start(dir: &Path, env: &[(&str, &str)]) -> Self {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.arg("worker").current_dir(dir).envs(env.iter().copied()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg("worker")
+            .current_dir(dir)
+            .envs(env.iter().copied())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         Self { events: BufReader::new(process.stdout.take().unwrap()).lines(), process }
     }
@@ -85,7 +98,10 @@ impl Worker {
     }
 
     fn next(&mut self, kind: &str) -> Value {
-        let mut events = self.events.by_ref().map(|line| serde_json::from_str::<Value>(&line.unwrap()[1..]).unwrap());
+        let mut events = self
+            .events
+            .by_ref()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()[1..]).unwrap());
         events.find(|event| event["event"] == kind).expect("the worker ended")
     }
 }

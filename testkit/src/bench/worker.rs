@@ -27,8 +27,11 @@ struct Steps {
 impl Harness for Steps {
     async fn run(&self, Attempt { seat, turn, .. }: Attempt<'_>) -> Result<TurnReport, Fault> {
         if seat.name.is_main() {
-            let client = Client::of_turn(DataDir::new(DATA_DIR), turn.token.clone(), Entry::Program);
-            client.call::<Value>("complete_project", json!({"rationale": "All steps are made."})).await?;
+            let client =
+                Client::of_turn(DataDir::new(DATA_DIR), turn.token.clone(), Entry::Program);
+            client
+                .call::<Value>("complete_project", json!({"rationale": "All steps are made."}))
+                .await?;
             return Ok(Ending::Completed { handoff: "".into() }.into());
         }
         let step = turn.inbox.turn.0 - 1;
@@ -40,7 +43,8 @@ impl Harness for Steps {
         }
         let mut bytes = [0; 768];
         fastrand::fill(&mut bytes);
-        Ok(Ending::Completed { handoff: base64::prelude::BASE64_STANDARD.encode(bytes).into() }.into())
+        Ok(Ending::Completed { handoff: base64::prelude::BASE64_STANDARD.encode(bytes).into() }
+            .into())
     }
 }
 
@@ -48,7 +52,10 @@ pub async fn serve() {
     let hold_at = std::env::var("BENCH_HOLD").ok().map(|step| step.parse().unwrap());
     let mut config = Config::new(DATA_DIR);
     config.policy.worker_slots = CONCURRENT_RUNS;
-    config.harnesses.insert("steps".into(), Arc::new(Steps { hold_at, announces_all: std::env::var("BENCH_RESUME").is_ok() }));
+    config.harnesses.insert(
+        "steps".into(),
+        Arc::new(Steps { hold_at, announces_all: std::env::var("BENCH_RESUME").is_ok() }),
+    );
     let runtime = Arc::new(Runtime::start(config).await.unwrap());
     say(json!({"event": "ready"}));
 
@@ -56,14 +63,16 @@ pub async fn serve() {
     while let Some(order) = orders.next_line().await.unwrap() {
         let order: Value = serde_json::from_str(&order).unwrap();
         let steps = order["steps"].as_u64().unwrap();
-        let runs: tokio::task::JoinSet<_> = order["ids"].as_array().unwrap().iter().map(|_| run(runtime.clone(), steps)).collect();
+        let runs: tokio::task::JoinSet<_> =
+            order["ids"].as_array().unwrap().iter().map(|_| run(runtime.clone(), steps)).collect();
         say(json!({"event": "done", "steps": runs.join_all().await.iter().sum::<u64>()}));
     }
 }
 
 /// A Loop of two Agents, entered in mid-round for an odd count. Main's closing turn is not counted.
 async fn run(runtime: Arc<Runtime>, steps: u64) -> u64 {
-    let (agent, strong) = (json!({"harness": "steps"}), |target| json!([{"target": target, "kind": "strong"}]));
+    let (agent, strong) =
+        (json!({"harness": "steps"}), |target| json!([{"target": target, "kind": "strong"}]));
     let mut workflow = json!({
         "agents": {"main": agent, "ping": agent, "pong": agent},
         "orchestration": {
@@ -76,8 +85,12 @@ async fn run(runtime: Arc<Runtime>, steps: u64) -> u64 {
     if steps > 1 {
         workflow["orchestration"]["loops"] = json!([{"id": "steps", "from": "pong", "to": "ping", "maxIterations": steps / 2, "exitTo": "main"}]);
     }
-    let started: RunStarted = runtime.call("run.start", json!({"workflow": workflow, "requirement": "Make steps."})).await.unwrap();
-    let status: RunStatus = runtime.call("run.wait", json!({"run": started.id, "timeoutMs": 3_600_000})).await.unwrap();
+    let started: RunStarted = runtime
+        .call("run.start", json!({"workflow": workflow, "requirement": "Make steps."}))
+        .await
+        .unwrap();
+    let status: RunStatus =
+        runtime.call("run.wait", json!({"run": started.id, "timeoutMs": 3_600_000})).await.unwrap();
     assert_eq!(status.summary.status, Status::Completed);
     status.turns - 1
 }

@@ -3,8 +3,8 @@ use std::time::Duration;
 use sar_protocols::{
     Code, Fault, OrFault, RunId,
     api::{
-        EventPage, LogPage, Need, Nothing, ReadEvents, ReadLogs, ReadRunArtifact, RunRef,
-        RunStatus, Runs, Status, WaitForRun,
+        EventPage, LogPage, Nothing, ReadEvents, ReadLogs, ReadRunArtifact, RunRef, RunStatus,
+        Runs, WaitForRun,
         control::{ArtifactSlice, ReadArtifact},
     },
     text::{clip, suggest},
@@ -120,11 +120,8 @@ async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
         status.phase = "workspace-busy".into();
     }
     if let Some(cause) = circumstances.given_up {
-        let hint = format!("Remove the cause, then: sarctl resume {id}");
-        status.summary.needs_user =
-            Some(Need { reason: format!("the run's Project keeps failing: {cause}"), hint });
-        (status.summary.status, status.phase) =
-            (Status::Interrupted, HaltKind::ActorRecovery.phase().into());
+        runs::mark_given_up(&mut status.summary, &cause);
+        status.phase = HaltKind::ActorRecovery.phase().into();
     }
     for task in status.active.iter_mut().filter(|task| task.turn.is_some()) {
         let line = last_line(&tree.services.dir.run(id), &task.agent)

@@ -174,6 +174,8 @@ fn open_thread(exchange: &mut Exchange) {
         // The keeper confines it, and Codex's own sandbox cannot start inside that.
         "sandbox": "danger-full-access",
         "approvalPolicy": "never",
+        // Or it would load .codex/config.toml, which any Agent of the run can write.
+        "config": {"projects": {workspace.to_string_lossy(): {"trust_level": "untrusted"}}},
         "developerInstructions": exchange.seat.system_prompt(),
     });
     match &exchange.native_id {

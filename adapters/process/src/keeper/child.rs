@@ -106,9 +106,10 @@ impl Kept {
             self.reap()?;
             match self.status {
                 Some(status) => {
-                    break status
-                        .exit_status()
-                        .map_or(Exit::Signal(status.terminating_signal().unwrap_or(0)), Exit::Code);
+                    break status.exit_status().map_or(
+                        Exit::Signal(status.terminating_signal().unwrap_or(0)),
+                        Exit::Code,
+                    );
                 }
                 None if is_told_to_stop => break Exit::Stopped,
                 None if hub.unattended_for() >= grace => break Exit::Abandoned,
@@ -144,9 +145,7 @@ impl Kept {
     fn reap(&mut self) -> io::Result<bool> {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.pid => {
-                    _ = self.status.get_or_insert(status)
-                }
+                Ok(Some((pid, status))) if pid == self.pid => _ = self.status.get_or_insert(status),
                 Ok(Some(_)) | Err(Errno::INTR) => {}
                 Ok(None) => return Ok(true),
                 Err(Errno::CHILD) => return Ok(false),

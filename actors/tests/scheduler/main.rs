@@ -1,0 +1,9 @@
+//! The pure rules, with time as an input and no process anywhere.
+#![allow(clippy::unwrap_used)]
+
+mod failures;
+mod replay;
+mod routing;
+mod simulation;
+mod slices;
+mod user;

@@ -1,0 +1,91 @@
+use serde_json::json;
+
+use crate::{COMPLETE, chain, world};
+
+/// A script that lists in `allowed` the names of the deeds that succeed.
+fn attempts(deeds: &[(&str, &str)]) -> String {
+    deeds
+        .iter()
+        .map(|(name, deed)| format!("({deed}) > /dev/null 2>&1 && echo {name} >> allowed\n"))
+        .collect::<String>()
+        + "true"
+}
+
+#[test]
+fn a_confined_agent_works_in_its_own_places_and_nowhere_else() {
+    let mut world = world();
+    world.set_env("PLANTED_KEY", "sk-planted");
+    world.set_env("WANTED", "yes");
+    world.set_env("SAR_PASS_ENV", "WANTED");
+    world.write("datasets/keep", "");
+    world.set_env("SAR_WRITABLE", world.path("datasets"));
+    world.write("outside/file", "kept");
+    std::os::unix::fs::symlink("data", world.path("shortcut")).unwrap();
+    world.write("flow/workflow.json", chain(&[], COMPLETE).to_string());
+    let other = world.json(&["run", "flow", "-r", "x"])["workspace"].as_str().unwrap().to_owned();
+    let sard = world.json(&["daemon", "status"])["pid"].to_string();
+
+    let script = attempts(&[
+        ("workspace", "mkdir a b && echo x > a/f && mv a/f b/"),
+        ("home", "mkdir -p ~/.cache && mktemp"),
+        ("read", "cat ../outside/file"),
+        ("granted", r#"[ "$WANTED" = yes ] && touch ../datasets/new"#),
+        ("write-outside", "echo x > ../outside/new"),
+        ("truncate-outside", "truncate -s 0 ../outside/file"),
+        ("remove-outside", "rm ../outside/file"),
+        (
+            "token",
+            "cat $SAR_DATA_DIR/private/token || cat ../shortcut/private/token || ls $SAR_DATA_DIR/private",
+        ),
+        ("other-run", &format!("cat {other}/Memory.md")),
+        ("helper", "touch $(dirname $(command -v sarctl))/planted"),
+        ("variable", "env | grep sk-planted"),
+        ("daemon-environment", &format!("cat /proc/{sard}/environ")),
+        ("operator", "sarctl list || env -u SAR_TOKEN sarctl list"),
+        ("capability", "grep 'CapEff:.*[1-9a-f]' /proc/self/status | grep -v 'CapEff:.0*$'"),
+    ]);
+    world.wait(&world.start_run(&chain(&[("a", &script)], COMPLETE)), 0);
+
+    assert_eq!(world.lines("allowed"), ["workspace", "home", "read", "granted"]);
+    assert_eq!(world.lines("../outside/file"), ["kept"]);
+}
+
+#[test]
+fn yolo_lifts_the_confinement_and_is_named() {
+    let world = world();
+    let mut workflow = chain(&[("a", "touch ../beside")], COMPLETE);
+    workflow["agents"]["a"]["permission"] = json!("yolo");
+    world.write("flow/workflow.json", workflow.to_string());
+
+    world
+        .sarctl(&["run", "flow", "-r", "x", "--workspace", "workspace"])
+        .exits(0)
+        .says("Not confined (yolo), and so able to do whatever you can: a.");
+    assert!(world.path("beside").exists());
+}
+
+#[test]
+fn a_sessions_token_does_nothing_outside_its_turn() {
+    let world = world();
+    let gate = world.gate("gate");
+    let run = world.start_run(&chain(
+        &[("a", "echo $SAR_TOKEN > token")],
+        &format!("read _ < gate; {COMPLETE}"),
+    ));
+    let as_a = |token: &str| {
+        let call = world
+            .command("sarctl", &["--json", "call", "state_list"])
+            .env("SAR_TOKEN", token)
+            .spawn()
+            .unwrap();
+        sar_testkit::Finished::of(call).exits(1).json()["error"]["code"].clone()
+    };
+
+    let held = gate.arrival();
+    let token = world.lines("token").remove(0);
+    assert_eq!(as_a(&token), "permission_denied");
+    assert_eq!(as_a(&token.replacen(".1.", ".2.", 1)), "unauthorized");
+    drop(held);
+    world.wait(&run, 0);
+    assert_eq!(as_a(&token), "permission_denied");
+}

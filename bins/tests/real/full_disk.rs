@@ -1,0 +1,56 @@
+use std::{fs, io::Write, process::Command};
+
+use serde_json::json;
+
+use crate::world;
+
+#[test]
+#[ignore = "needs its own mount namespace: run .ci/real"]
+fn a_really_full_disk_stops_all_effects_until_space_returns() {
+    let mut world = world();
+    let data = world.path("data");
+    fs::create_dir(&data).unwrap();
+    assert!(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=256m", "tmpfs"])
+            .arg(&data)
+            .status()
+            .unwrap()
+            .success()
+    );
+    world.start_daemon();
+    let gate = world.gate("gate");
+    let agent = |script: &str| json!({"command": ["sh", "-c", script]});
+    let run = world.start_run(&json!({
+        "agents": {
+            "a": agent("read _ < gate; echo a >> lines; seq 100000"),
+            "main": agent(r#"echo main >> lines; sarctl call complete_project '{"rationale": "done"}'"#),
+        },
+        "orchestration": {
+            "agents": [{"name": "a"}],
+            "input": {"source": "input", "target": "a"},
+            "routes": {"a": [{"target": "main", "kind": "strong"}]},
+            "termination": {"agent": "main", "condition": "Done.", "decisionBy": "main", "automatic": false},
+        },
+    }));
+    let held = gate.arrival();
+
+    let mut ballast = fs::File::create(data.join("ballast")).unwrap();
+    while ballast.write_all(&[0; 4096]).is_ok() {}
+    drop(held);
+    // Larger than the pages that the journal has to spare.
+    let refusals = (0..40)
+        .map(|_| world.sarctl(&["send", &run, &"x".repeat(100_000)]))
+        .find(|sent| sent.code != 0);
+    refusals.expect("the journal runs out of space").exits(1).says("No space left on device");
+    assert_eq!(world.lines("lines"), ["a"]);
+
+    ballast.set_len(0).unwrap();
+    world.wait(&run, 0);
+    assert_eq!(world.lines("lines"), ["a", "main"]);
+    assert_eq!(
+        world.events(&run, "handoff.saved")[0]["data"]["handoff"].as_str().unwrap().lines().count(),
+        100_000
+    );
+    Command::new("umount").arg("--lazy").arg(&data).status().unwrap();
+}
