@@ -168,14 +168,12 @@ fn request(exchange: &mut Exchange, purpose: &str, method: &str, params: Value) 
 }
 
 fn open_thread(exchange: &mut Exchange) {
-    let workspace = &exchange.seat.run.workspace;
+    // It works where it was started. Naming a `cwd` would mark that folder as trusted, and Codex
+    // would then load .codex/config.toml from it, which any Agent of the run can write.
     let mut params = json!({
-        "cwd": workspace,
         // The keeper confines it, and Codex's own sandbox cannot start inside that.
         "sandbox": "danger-full-access",
         "approvalPolicy": "never",
-        // Or it would load .codex/config.toml, which any Agent of the run can write.
-        "config": {"projects": {workspace.to_string_lossy(): {"trust_level": "untrusted"}}},
         "developerInstructions": exchange.seat.system_prompt(),
     });
     match &exchange.native_id {
