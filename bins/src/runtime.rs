@@ -90,7 +90,7 @@ impl Runtime {
         harnesses.extend(own_harnesses);
 
         let listeners = Listeners::bind(dir.path(), listen).await?;
-        let ports = Ports { harnesses, locks: Arc::new(KernelLocks) };
+        let ports = Ports { harnesses, locks: Arc::new(KernelLocks(dir.clone())) };
         let tree = Tree::start(dir.clone(), journal.clone(), secrets, policy, ports).await?;
         let status = daemon_status(&dir, listeners.address(), journal.clone());
         let funnel =

@@ -112,6 +112,7 @@ impl<T, E: Into<std::io::Error>> OrFault<T> for Result<T, E> {
                 PermissionDenied | ReadOnlyFilesystem => {
                     (Code::HandlerError, "Check the path's owner and permissions.")
                 }
+                ResourceBusy => (Code::Unavailable, "Try again when it is free."),
                 StorageFull | QuotaExceeded => (Code::DiskFull, "Free some disk space."),
                 _ => (Code::HandlerError, "Remove the cause and try again."),
             };

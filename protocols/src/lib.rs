@@ -25,4 +25,12 @@ pub mod env {
     /// Set inside a turn, where it makes `sarctl` act as that turn.
     pub const TOKEN: &str = "SAR_TOKEN";
     pub const WORKFLOW_DIR: &str = "SAR_WORKFLOW_DIR";
+
+    /// Whether Agents take this variable from whoever starts their run. It is stored with the run,
+    /// so none of these may hold a secret.
+    pub fn belongs_to_a_run(name: &str) -> bool {
+        const NAMES: &str = "PATH LANG LANGUAGE TZ LD_LIBRARY_PATH CUDA_HOME CUDA_VISIBLE_DEVICES \
+            VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUSERBASE PYENV_ROOT PYENV_VERSION RUSTUP_HOME JAVA_HOME";
+        name.starts_with("LC_") || NAMES.split(' ').any(|known| known == name)
+    }
 }

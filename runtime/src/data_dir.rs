@@ -36,6 +36,14 @@ impl DataDir {
         Self(path.into())
     }
 
+    /// `sar` in the XDG state directory.
+    pub fn standard() -> Option<Self> {
+        let chosen = std::env::var_os("XDG_STATE_HOME")
+            .map(PathBuf::from)
+            .filter(|state| state.is_absolute());
+        Some(Self(chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("sar")))
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

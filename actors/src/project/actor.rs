@@ -112,7 +112,10 @@ impl Supervised for Project {
                 return match self.append(by, path, content, hex::encode(request.call.key())).await?
                 {
                     Ok(()) => self.obey(then.map(|command| *command), request).await,
-                    Err(refusal) => Ok(answer(request.reply, Err(refusal))),
+                    Err(refusal) => {
+                        answer(request.reply, Err(refusal));
+                        Ok(())
+                    }
                 };
             }
             ProjectMessage::TurnEnded(turn, report) => {

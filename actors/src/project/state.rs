@@ -43,7 +43,7 @@ pub struct RunSpec {
     /// The gateway of each model-backed Agent.
     pub gateways: BTreeMap<Name, String>,
     pub unconfined: bool,
-    pub search_path: Option<String>,
+    pub environment: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

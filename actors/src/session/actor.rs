@@ -166,7 +166,10 @@ async fn perform(
                 return Ok(report);
             }
             // A full disk is nobody's failure, so it uses neither a retry nor a restart.
-            Err(fault) if fault.is_passing() => tokio::time::sleep(WAIT_FOR_SPACE).await,
+            Err(fault) if fault.is_passing() => {
+                trace.aside(&format!("Waiting: {fault}"));
+                tokio::time::sleep(WAIT_FOR_SPACE).await;
+            }
             Err(fault) => return Err(fault),
         }
         is_adopted = true;

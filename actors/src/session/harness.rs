@@ -71,7 +71,11 @@ impl Seat {
     /// The `PATH` of whoever started the run.
     pub fn search_path(&self) -> OsString {
         let own = || std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into());
-        self.run.search_path.as_ref().map_or_else(own, Into::into)
+        self.run
+            .environment
+            .as_ref()
+            .and_then(|variables| variables.get("PATH"))
+            .map_or_else(own, Into::into)
     }
 
     pub fn is_confined(&self) -> bool {

@@ -101,8 +101,16 @@ impl Trace {
         self.recorded += 1;
         // A trace that cannot be written must not cost the turn.
         if let Err(error) = self.append(kind, text) {
-            self.file = None;
             tracing::debug!(%error, "cannot write a trace");
+        }
+    }
+
+    /// A notice of SAR's own. It takes no number, so a replay neither skips a line for it nor repeats it.
+    pub(super) fn aside(&mut self, text: &str) {
+        if last_line(&self.seat.run_dir, &self.seat.name).is_none_or(|last| last.text != text) {
+            // The same disk may be the cause.
+            let _ = open_for(&self.seat, self.turn)
+                .and_then(|(file, index)| self.write(&file, index, TraceKind::Notice, text));
         }
     }
 
@@ -111,23 +119,25 @@ impl Trace {
     }
 
     fn append(&mut self, kind: TraceKind, text: &str) -> io::Result<()> {
-        let (file, already) = match &mut self.file {
-            Some(open) => open,
-            None => self.file.insert(open_for(&self.seat, self.turn)?),
-        };
-        if self.recorded <= *already {
-            return Ok(());
+        let (file, already) =
+            self.file.take().map_or_else(|| open_for(&self.seat, self.turn), Ok)?;
+        if self.recorded > already {
+            self.write(&file, self.recorded, kind, text)?;
         }
+        self.file = Some((file, already));
+        Ok(())
+    }
+
+    fn write(&self, mut file: &File, index: u64, kind: TraceKind, text: &str) -> io::Result<()> {
         let (agent, text) = (self.seat.name.clone(), clip(text, MAX_LINE_CHARS).into());
-        let line = TraceLine {
+        let mut bytes = serde_json::to_vec(&TraceLine {
             at: Timestamp::now(),
             agent,
             turn: self.turn,
-            index: self.recorded,
+            index,
             kind,
             text,
-        };
-        let mut bytes = serde_json::to_vec(&line)?;
+        })?;
         bytes.push(b'\n');
         file.write_all(&bytes)
     }

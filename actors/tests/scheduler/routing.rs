@@ -86,6 +86,10 @@ fn a_worker_that_picks_its_own_edge_gets_one_reminder_and_then_main_picks() {
     let mut run = Simulation::of(document);
 
     run.finish_with(route_to("b")).finish().finish().finish();
+    assert_eq!(
+        &*run.run.paths.values().next().unwrap().handoff.as_ref().unwrap().1,
+        "Did it.\n\nDid it."
+    );
     assert_eq!(run.snapshot().route_candidates, ["b", "c"].map(Name::from));
     assert_eq!(run.finish_with(route_to("c")).turns(), "a b a a main:route-missing c");
 }

@@ -26,6 +26,7 @@ pub use bridge::serve_mcp;
 
 /// How long a call waits when the daemon dies under it, or its journal is down.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(10);
+const A_MOMENT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,6 +48,7 @@ pub struct Client {
     entry: Entry,
     patience: Patience,
     has_connected: AtomicBool,
+    on_long_wait: fn(&Fault),
 }
 
 impl Client {
@@ -57,6 +59,7 @@ impl Client {
             entry,
             patience: Patience::Brief,
             has_connected: AtomicBool::new(false),
+            on_long_wait: |_| {},
         }
     }
 
@@ -76,6 +79,11 @@ impl Client {
         }
     }
 
+    /// `notify` is told, once in a call, what has kept it waiting for more than a moment.
+    pub fn on_long_wait(self, notify: fn(&Fault)) -> Self {
+        Self { on_long_wait: notify, ..self }
+    }
+
     /// For a caller that has just seen the daemon, so that its absence is taken for a restart.
     pub fn knowing_the_daemon(self) -> Self {
         Self { has_connected: AtomicBool::new(true), ..self }
@@ -91,19 +99,22 @@ impl Client {
 
     pub async fn invoke(&self, id: &str, input: Value) -> Outcome {
         let body = json!(Invocation { id: id.into(), input, key: Some(random_hex()) }).to_string();
-        let is_passing = |outcome: &Outcome| outcome.error.as_ref().is_some_and(Fault::is_passing);
-        let outcome = self.persist(Method::POST, "/v1/invoke", body.into(), is_passing).await;
+        let outcome = self
+            .persist(Method::POST, "/v1/invoke", body.into(), |outcome: &Outcome| {
+                outcome.error.as_ref()
+            })
+            .await;
         outcome.unwrap_or_else(|fault| Outcome::new(id.into(), Err(fault)))
     }
 
     /// What may be called now.
     pub async fn catalog(&self) -> Result<Vec<Descriptor>, Fault> {
-        self.persist(Method::GET, "/v1/catalog", Bytes::new(), |_| false).await
+        self.persist(Method::GET, "/v1/catalog", Bytes::new(), |_| None).await
     }
 
     /// All that this caller's role may ever call.
     pub async fn role_catalog(&self) -> Result<Vec<Descriptor>, Fault> {
-        self.persist(Method::GET, "/v1/catalog/role", Bytes::new(), |_| false).await
+        self.persist(Method::GET, "/v1/catalog/role", Bytes::new(), |_| None).await
     }
 
     async fn persist<T: DeserializeOwned>(
@@ -111,26 +122,29 @@ impl Client {
         method: Method,
         path: &str,
         body: Bytes,
-        is_passing: fn(&T) -> bool,
+        fault_in: fn(&T) -> Option<&Fault>,
     ) -> Result<T, Fault> {
-        let (mut first_failure, mut pause) = (None, Duration::from_millis(2));
+        let (mut first_failure, mut pause, mut has_notified) =
+            (None, Duration::from_millis(2), false);
         loop {
             let answer = self.exchange(method.clone(), path, body.clone()).await;
-            let is_settled = answer
-                .as_ref()
-                .map_or_else(|fault| !fault.is_passing(), |answer| !is_passing(answer));
+            let Some(fault) =
+                answer.as_ref().map_or_else(Some, fault_in).filter(|fault| fault.is_passing())
+            else {
+                return answer;
+            };
+            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
             let was_there = self.has_connected.load(Ordering::Relaxed);
             let goes_on = match self.patience {
                 Patience::None => false,
-                Patience::Brief => {
-                    was_there
-                        && first_failure.get_or_insert_with(Instant::now).elapsed() < BRIEF_PATIENCE
-                }
+                Patience::Brief => was_there && waited < BRIEF_PATIENCE,
                 Patience::Lasting => was_there,
                 Patience::Endless => self.dir.path().exists(),
             };
-            if is_settled || !goes_on {
+            if !goes_on {
                 return answer;
+            } else if waited > A_MOMENT && !std::mem::replace(&mut has_notified, true) {
+                (self.on_long_wait)(fault);
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);

@@ -1,24 +1,38 @@
 //! Any program as an Agent: the Inbox on its stdin, its handoff on its stdout.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use sar_actors::session::{
-    Attempt, Ending, FailureKind, Harness, MAX_HANDOFF_CHARS, Seat, TurnReport,
+    Attempt, Ending, Harness, MAX_HANDOFF_CHARS, Seat, TurnReport,
     process::{Exit, Frame, Launch, Processes},
 };
 use sar_protocols::{Fault, TurnId, api::TraceKind, env};
 
 use crate::output::{Lines, Stderr};
 
-/// No handoff within the limit is longer than this in UTF-8.
-const MAX_HANDOFF_BYTES: usize = 4 * MAX_HANDOFF_CHARS;
+/// More than the longest handoff takes in UTF-8.
+const KEPT_BYTES: usize = 5 * MAX_HANDOFF_CHARS;
 
 pub struct CommandHarness(pub Arc<dyn Processes>);
 
 #[async_trait]
 impl Harness for CommandHarness {
     fn check(&self, seat: &Seat) -> Result<(), Fault> {
+        // A path may lead to something that an earlier Agent builds, but a bare name is looked up now.
+        let program = seat.settings().command.first().filter(|program| !program.contains('/'));
+        if let Some(program) =
+            program.filter(|it| which::which_in(it, Some(seat.search_path()), "/").is_err())
+        {
+            let hint = r#"Install it, or give its path. Each word is an item of its own: ["python3", "score.py"]."#;
+            return Err(Fault::invalid(
+                format!(
+                    "the command of {} starts with `{program}`, which is not on the PATH",
+                    seat.name
+                ),
+                hint,
+            ));
+        }
         self.0.check(seat)
     }
 
@@ -34,7 +48,7 @@ impl Harness for CommandHarness {
             }
             None => {
                 let launch = Launch {
-                    argv: argv(seat),
+                    argv: seat.settings().command.clone(),
                     env: vec![(env::TOKEN.into(), turn.token.clone())],
                     relay: false,
                 };
@@ -59,7 +73,10 @@ impl Harness for CommandHarness {
                     Frame::Stdout(bytes) => {
                         trace.touch();
                         lines.push(&bytes).iter().for_each(|line| trace.record(TraceKind::Text, line));
-                        stdout.extend(bytes.iter().take((MAX_HANDOFF_BYTES + 1).saturating_sub(stdout.len())));
+                        stdout.extend(bytes);
+                        if stdout.len() > 2 * KEPT_BYTES {
+                            stdout.drain(..stdout.len() - KEPT_BYTES);
+                        }
                     }
                     Frame::Stderr(bytes) => stderr.push(&bytes, trace),
                     Frame::Input(_) => {}
@@ -78,33 +95,16 @@ impl Harness for CommandHarness {
     }
 }
 
+/// The program has done its work, so too much output must not fail the turn. The trace has all of it.
 fn completed(stdout: &[u8]) -> Ending {
-    let handoff = String::from_utf8_lossy(stdout);
-    if stdout.len() > MAX_HANDOFF_BYTES || handoff.trim_end().chars().count() > MAX_HANDOFF_CHARS {
-        // The program did its work, so no retry may run it again unasked.
-        let message = format!(
-            "its stdout is longer than the {MAX_HANDOFF_CHARS} characters of a handoff; send logs to stderr or a file"
-        );
-        return Ending::failed(FailureKind::Fatal, message);
-    }
-    Ending::Completed { handoff: handoff.trim_end().into() }
-}
-
-/// The command, with its program or script taken from beside the workflow if the workspace lacks it.
-fn argv(seat: &Seat) -> Vec<String> {
-    let mut argv = seat.settings().command.clone();
-    let Some(folder) = &seat.run.workflow_dir else { return argv };
-    let script = argv.iter().skip(1).position(|word| !word.starts_with('-')).map(|index| index + 1);
-    let is_on_path = |program: &str| {
-        !program.contains('/') && which::which_in(program, Some(seat.search_path()), "/").is_ok()
+    const CUT: &str = "[The start of this output is cut off.]\n";
+    let text = String::from_utf8_lossy(stdout);
+    let text = text.trim_end();
+    let handoff = match text.chars().count().saturating_sub(MAX_HANDOFF_CHARS) {
+        0 => text.into(),
+        excess => {
+            CUT.chars().chain(text.chars().skip(excess + CUT.len())).collect::<String>().into()
+        }
     };
-    let candidates = [Some(0), script].into_iter().flatten().filter(|index| {
-        let word = Path::new(&argv[*index]);
-        word.is_relative() && folder.join(word).is_file() && !seat.run.workspace.join(word).exists()
-    });
-    let found = candidates.into_iter().find(|index| *index > 0 || !is_on_path(&argv[0]));
-    if let Some(index) = found {
-        argv[index] = folder.join(&argv[index]).to_string_lossy().into();
-    }
-    argv
+    Ending::Completed { handoff }
 }

@@ -125,11 +125,17 @@ impl Process for Attachment {
                 .await
                 .or_fault("prove that a lost keeper's processes have ended")?
             {
+                let header = self.spool.header().or_fault("read a keeper's spool")?;
+                let exit = if header.is_some_and(|it| it.has_succeeded) {
+                    Exit::Code(0)
+                } else {
+                    Exit::Lost
+                };
                 return Ok(self
                     .spool
                     .next()
                     .or_fault("read a keeper's spool")?
-                    .unwrap_or(Frame::Exit(Exit::Lost)));
+                    .unwrap_or(Frame::Exit(exit)));
             } else {
                 return Err(Fault::unavailable("the keeper ended before it started anything"));
             }

@@ -1,4 +1,4 @@
-//! What a child inherits: a short list of the daemon's variables, and a home of its own.
+//! What a child inherits: a short list of variables, and a home of its own.
 
 use std::{
     collections::BTreeMap,
@@ -8,34 +8,11 @@ use std::{
 };
 
 use sar_actors::session::Seat;
-use sar_protocols::env::{DATA_DIR, WORKFLOW_DIR};
+use sar_protocols::env::{DATA_DIR, WORKFLOW_DIR, belongs_to_a_run};
 
-const INHERITED: [&str; 24] = [
-    "LANG",
-    "LANGUAGE",
-    "TZ",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "DO_NOT_TRACK",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "LD_LIBRARY_PATH",
-    "CUDA_HOME",
-    "CUDA_VISIBLE_DEVICES",
-    "RUSTUP_HOME",
-    "PYENV_ROOT",
-    "PYENV_VERSION",
-    "PYTHONUSERBASE",
-];
+/// What belongs to the machine or may hold a password, and so is never stored with a run.
+const OF_THE_DAEMON: &str = "USER LOGNAME SHELL DO_NOT_TRACK SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE \
+    NODE_EXTRA_CA_CERTS HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy";
 /// Toolchains that the user's `PATH` reaches through the real home.
 const FROM_REAL_HOME: [(&str, &str); 2] =
     [("RUSTUP_HOME", ".rustup"), ("PYTHONUSERBASE", ".local")];
@@ -46,13 +23,15 @@ pub fn of(
     helper_dir: &Path,
     also_inherited: &[String],
 ) -> BTreeMap<OsString, OsString> {
+    let of_the_run = seat.run.environment.as_ref();
     let is_inherited = |name: &str| {
-        INHERITED.contains(&name)
-            || name.starts_with("LC_")
-            || also_inherited.iter().any(|also| also == name)
+        let mut listed = OF_THE_DAEMON.split(' ').chain(also_inherited.iter().map(String::as_str));
+        listed.any(|known| known == name) || (of_the_run.is_none() && belongs_to_a_run(name))
     };
     let mut vars: BTreeMap<_, _> =
         env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)).collect();
+    let of_the_run = of_the_run.into_iter().flatten().filter(|(name, _)| belongs_to_a_run(name));
+    vars.extend(of_the_run.map(|(name, value)| (name.into(), value.into())));
     for (name, folder) in FROM_REAL_HOME {
         if let Some(folder) =
             env::home_dir().map(|home| home.join(folder)).filter(|folder| folder.is_dir())

@@ -93,7 +93,12 @@ impl Keepers {
         env.extend(launch.env.into_iter().map(|(name, value)| (name.into(), value.into())));
         let own = [seat.run.workspace.clone(), seat.home(), seat.temporary_dir()];
         let confinement = seat.is_confined().then(|| Confinement {
-            hidden: self.data.path().into(),
+            hidden: [self.data.path().into()]
+                .into_iter()
+                .chain(default_daemons_secrets(&self.data))
+                .collect(),
+            // Python cannot import from a folder that it cannot list.
+            listable: seat.run.workflow_dir.iter().cloned().collect(),
             readable: vec![self.helper.dir().into()],
             writable: own.into_iter().chain(self.options.writable.clone()).collect(),
             accelerators: seat.settings().permission == Permission::Compute,
@@ -104,7 +109,8 @@ impl Keepers {
             run: seat.run.id,
             workspace: seat.run.workspace.clone(),
             confinement,
-            relay_to: launch.relay.then(|| self.data.path().into()),
+            data_dir: self.data.path().into(),
+            relay: launch.relay,
             token: self.token(seat, id),
             grace: self.options.grace,
         }
@@ -195,6 +201,15 @@ impl Processes for Keepers {
         }
         Ok(())
     }
+}
+
+/// A scratch daemon's Agents must not become operators of the user's everyday one.
+fn default_daemons_secrets(own: &DataDir) -> Option<PathBuf> {
+    DataDir::standard()?
+        .private()
+        .canonicalize()
+        .ok()
+        .filter(|private| !private.starts_with(own.path()))
 }
 
 fn keepers_dir(seat: &Seat) -> PathBuf {

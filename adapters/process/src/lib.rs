@@ -12,6 +12,6 @@ mod spool;
 mod tree;
 
 pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};
-pub use keeper::keeper_main;
+pub use keeper::{close_inherited_descriptors, keeper_main};
 pub use keepers::{KeeperOptions, Keepers};
 pub use locks::KernelLocks;

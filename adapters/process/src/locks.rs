@@ -12,6 +12,7 @@ use nix::{
 };
 use sar_actors::lease::{DirectoryLock, DirectoryLocks};
 use sar_protocols::{Fault, OrFault, RunId};
+use sar_runtime::DataDir;
 
 const SPAN: i64 = 1 << RunId::BITS;
 /// Bytes that say "a run works in this directory".
@@ -19,35 +20,34 @@ const HERE: Range<i64> = 0..SPAN;
 /// Bytes that say "a run works beneath this directory".
 const BENEATH: Range<i64> = SPAN..2 * SPAN;
 
-pub struct KernelLocks;
+pub struct KernelLocks(pub DataDir);
 
 impl DirectoryLocks for KernelLocks {
     fn try_lock(&self, directory: &Path, run: RunId) -> Result<Option<DirectoryLock>, Fault> {
-        // Holding first and looking second: two runs that race may both back off, but never both win.
-        let attempt = || {
-            let held = hold(directory, run)?;
-            for (index, file) in held.iter().enumerate() {
-                if is_held_by_another(file, HERE, run)?
-                    || (index == 0 && is_held_by_another(file, BENEATH, run)?)
-                {
-                    return Ok(None);
-                }
-            }
-            io::Result::Ok(Some(Box::new(held) as DirectoryLock))
-        };
-        attempt().or_fault(format_args!("lock the workspace {}", directory.display()))
+        let held = try_lock(directory, run, self.0.path());
+        Ok(held
+            .or_fault(format_args!("lock the workspace {}", directory.display()))?
+            .map(|held| Box::new(held) as _))
     }
 }
 
-/// The directory, then those above it. One that may not be listed cannot be another's workspace.
-pub fn hold(directory: &Path, run: RunId) -> io::Result<Vec<File>> {
+/// Holds first and looks second: two runs that race may both back off, but never both win.
+pub fn try_lock(directory: &Path, run: RunId, data_dir: &Path) -> io::Result<Option<Vec<File>>> {
     let lock = |path, bytes: Range<i64>| {
         let (file, byte) = (File::open(path)?, bytes.start + run.bits() as i64);
         fcntl(&file, FcntlArg::F_OFD_SETLK(&request(libc::F_RDLCK, byte..byte + 1)))?;
         io::Result::Ok(file)
     };
-    let above = directory.ancestors().skip(1).filter_map(|path| lock(path, BENEATH).ok());
-    Ok([lock(directory, HERE)?].into_iter().chain(above).collect())
+    // No workspace can hold the data directory, nor a folder that may not be listed.
+    let above = directory.ancestors().skip(1).filter(|_| !directory.starts_with(data_dir));
+    let mut held = vec![lock(directory, HERE)?];
+    held.extend(above.filter_map(|path| lock(path, BENEATH).ok()));
+    for (file, bytes) in held.iter().map(|file| (file, HERE)).chain([(&held[0], BENEATH)]) {
+        if is_held_by_another(file, bytes, run)? {
+            return Ok(None);
+        }
+    }
+    Ok(Some(held))
 }
 
 fn is_held_by_another(file: &File, bytes: Range<i64>, run: RunId) -> io::Result<bool> {

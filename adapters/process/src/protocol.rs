@@ -21,15 +21,18 @@ pub struct Spec {
     pub run: RunId,
     pub workspace: PathBuf,
     pub confinement: Option<Confinement>,
-    /// The data directory, if a port is to be relayed to its daemon.
-    pub relay_to: Option<PathBuf>,
+    pub data_dir: PathBuf,
+    /// Whether to relay a port to the daemon.
+    pub relay: bool,
     pub token: String,
     pub grace: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Confinement {
-    pub hidden: PathBuf,
+    pub hidden: Vec<PathBuf>,
+    /// Folders whose names may be read even if they lie above a hidden one.
+    pub listable: Vec<PathBuf>,
     /// Inside `hidden`.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,

@@ -1,8 +1,8 @@
 //! A process's one file. Its lock says that the keeper lives, its header that the process was
 //! started, and its frames all that happened since.
 //!
-//! The header is three little-endian `u64`: the version, the tree's marker, and 1 once the keeper
-//! has seen the whole tree dead. Frames are encoded like the keeper's requests.
+//! The header is three little-endian `u64`: the version, the tree's marker, and its [`Fate`].
+//! Frames are encoded like the keeper's requests.
 
 use std::{
     fs::{File, TryLockError},
@@ -19,12 +19,21 @@ use crate::{protocol, tree::Marker};
 const FILE: &str = "spool";
 const VERSION: u64 = 1;
 const HEADER_BYTES: u64 = 24;
-const ENDED_OFFSET: u64 = 16;
+const FATE_OFFSET: u64 = 16;
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(200);
 
 pub struct Header {
     pub marker: Marker,
+    pub has_succeeded: bool,
     pub has_ended: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Fate {
+    /// The process has exited with 0, though something that it started may live.
+    Succeeded = 1,
+    /// The whole tree is dead, and the last frame says how.
+    Ended = 2,
 }
 
 pub struct SpoolWriter {
@@ -59,9 +68,9 @@ impl SpoolWriter {
         self.end += bytes.len() as u64;
     }
 
-    pub fn record_end(&self) {
-        // Without the flag the daemon sweeps for the tree itself.
-        let _ = self.file.write_all_at(&1u64.to_le_bytes(), ENDED_OFFSET);
+    pub fn record_fate(&self, fate: Fate) {
+        // Without it the daemon assumes the worst, and sweeps for the tree itself.
+        let _ = self.file.write_all_at(&(fate as u64).to_le_bytes(), FATE_OFFSET);
     }
 }
 
@@ -94,9 +103,11 @@ impl SpoolReader {
             read => read?,
         }
         match fields.map(u64::from_le_bytes) {
-            [VERSION, marker, ended] => {
-                Ok(Some(Header { marker: Marker(marker), has_ended: ended == 1 }))
-            }
+            [VERSION, marker, fate] => Ok(Some(Header {
+                marker: Marker(marker),
+                has_succeeded: fate == Fate::Succeeded as u64,
+                has_ended: fate == Fate::Ended as u64,
+            })),
             [other, ..] => {
                 Err(io::Error::other(format!("its spool has the unknown version {other}")))
             }

@@ -83,7 +83,7 @@ pub enum Steer {
     /// Sends Main a message; this reopens a completed run
     Send {
         run: String,
-        #[arg(allow_hyphen_values = true)]
+        #[arg(allow_hyphen_values = true, value_parser = prose)]
         text: String,
         /// Stops the running turn instead of waiting for its end
         #[arg(long)]
@@ -92,7 +92,7 @@ pub enum Steer {
     /// Answers Main's question
     Answer {
         run: String,
-        #[arg(allow_hyphen_values = true)]
+        #[arg(allow_hyphen_values = true, value_parser = prose)]
         text: String,
     },
     /// Pauses a run when its turn ends
@@ -122,7 +122,7 @@ pub struct RunArguments {
     #[command(flatten)]
     pub source: WorkflowArguments,
     /// What the run is to achieve [default: requirement.md beside the workflow]
-    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true, value_parser = prose)]
     pub requirement: Option<String>,
     #[arg(long, value_name = "FILE", conflicts_with = "requirement")]
     pub requirement_file: Option<PathBuf>,
@@ -192,4 +192,10 @@ pub enum DaemonAction {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("give a number of seconds, such as 90 or 0.5")
+}
+
+/// Text may start with a hyphen, as a list does, but a lone `--word` is a mistyped option.
+fn prose(text: &str) -> Result<String, &'static str> {
+    let is_option = text.starts_with("--") && !text.contains(char::is_whitespace);
+    if is_option { Err("this looks like an option, not like text") } else { Ok(text.into()) }
 }

@@ -81,7 +81,10 @@ impl Context {
     fn client_for(&self, entry: Entry) -> Result<Client, Fault> {
         Ok(match session_token() {
             Some(token) => Client::of_turn(self.dir()?, token, entry),
-            None => Client::operator(self.dir()?, entry),
+            None => Client::operator(self.dir()?, entry).on_long_wait(|fault| {
+                Output { is_json: false }
+                    .note(format_args!("Waiting, because {fault}. {}", fault.hint))
+            }),
         })
     }
 }
@@ -92,14 +95,9 @@ fn session_token() -> Option<String> {
 
 /// The one that was chosen, or else the XDG state directory.
 fn data_dir(chosen: Option<PathBuf>) -> Result<DataDir, Fault> {
-    let variable =
-        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let state = || {
-        variable("XDG_STATE_HOME")
-            .filter(|state| state.is_absolute())
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
-    };
-    let path = chosen.or_else(|| variable(env::DATA_DIR)).or_else(|| Some(state()?.join("sar")));
+    let named =
+        || std::env::var_os(env::DATA_DIR).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = chosen.or_else(named).or_else(|| Some(DataDir::standard()?.path().into()));
     let path =
         path.ok_or_else(|| Fault::invalid("there is no home to keep data in", "Pass --data-dir."))?;
     Ok(DataDir::new(absolute(&path)?))

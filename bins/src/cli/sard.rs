@@ -68,6 +68,9 @@ pub fn sard() -> u8 {
         .log_internal_errors(false)
         .init();
     let is_detached = arguments.detached;
+    if is_detached {
+        sar_process::close_inherited_descriptors();
+    }
     let served = tokio::runtime::Runtime::new().or_fault("start").and_then(|runtime| {
         let served = runtime.block_on(serve(arguments));
         runtime.shutdown_background();

@@ -48,7 +48,7 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         model: arguments.model,
         gateway: arguments.gateway,
         unconfined: arguments.unconfined,
-        search_path: std::env::var("PATH").ok(),
+        environment: Some(environment()),
     };
 
     let client = daemon::ensure(context).await?;
@@ -61,4 +61,10 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         return Ok(context.output.show(&started, |started| started.id));
     }
     follow::attached(context, client, &started, &checked.workflow).await
+}
+
+fn environment() -> std::collections::BTreeMap<String, String> {
+    let all = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, _)| sar_protocols::env::belongs_to_a_run(name)).collect()
 }

@@ -105,6 +105,10 @@ fn mistakes_name_their_cause_and_cure_and_leave_nothing_behind() {
     run(sound(), &["-r", "x", "--input", "absent.csv"]).says("absent.csv");
     run(sound(), &["-r", "x", "--input", "data/private"]).says("private files");
     run(sound(), &["-r", "x", "--workspace", "."]).says("overlaps the data directory");
+    run(sound(), &["-r", "--detahc"]).says("looks like an option");
+    let mut mistyped = sound();
+    mistyped["agents"]["main"]["command"] = json!(["pyhton3"]);
+    run(mistyped, &["-r", "x"]).says("`pyhton3`, which is not on the PATH");
     run(json!({}), &["-r", "x"]).says("sarctl gateway add");
     run(json!({}), &["-r", "x", "--harness", "codx"]).says("Did you mean `codex`?");
     let unbuilt =
@@ -200,4 +204,22 @@ fn the_catalog_is_served_over_mcp() {
     assert_eq!(ask("tools/call", json!({"name": "run__status", "arguments": {}}))["isError"], true);
     drop(stdin);
     Finished::of(bridge).exits(0);
+}
+
+#[test]
+fn a_handoff_survives_a_slow_filter_and_too_much_output() {
+    let world = world();
+    let filtered = "(while kill -0 $$ 2> /dev/null; do :; done; echo result) &";
+    let run = world.start_run(&chain(&[("a", filtered), ("b", "seq -f %0999g 12000")], COMPLETE));
+
+    world.wait(&run, 0);
+    let handoffs: Vec<_> = world
+        .events(&run, "handoff.saved")
+        .iter()
+        .map(|it| it["data"]["handoff"].as_str().unwrap().to_owned())
+        .collect();
+    assert_eq!((&*handoffs[0], handoffs[1].len()), ("result", 1_000_000));
+    assert!(
+        handoffs[1].starts_with("[The start of this output") && handoffs[1].ends_with("012000")
+    );
 }

@@ -89,3 +89,32 @@ fn a_sessions_token_does_nothing_outside_its_turn() {
     world.wait(&run, 0);
     assert_eq!(as_a(&token), "permission_denied");
 }
+
+#[test]
+fn a_run_has_its_starters_variables_and_none_of_its_descriptors_or_other_daemons_secrets() {
+    let mut world = world();
+    world.write("home/.local/state/sar/private/token", "the everyday daemon's");
+    world.set_env("CUDA_VISIBLE_DEVICES", "0");
+    let start = format!("exec 9> leak; {} daemon start", env!("CARGO_BIN_EXE_sarctl"));
+    sar_testkit::Finished::of(world.command("/bin/sh", &["-c", &start]).spawn().unwrap()).exits(0);
+    world.set_env("CUDA_VISIBLE_DEVICES", "3");
+
+    let script = attempts(&[
+        ("own-device", r#"[ "$CUDA_VISIBLE_DEVICES" = 3 ]"#),
+        ("descriptor", "echo x >&9"),
+        ("token", "cat ../home/.local/state/sar/private/token"),
+    ]);
+    world.wait(&world.start_run(&chain(&[("a", &script)], COMPLETE)), 0);
+    assert_eq!(world.lines("allowed"), ["own-device"]);
+}
+
+#[test]
+fn no_agent_can_put_its_own_script_in_anothers_place() {
+    let world = world();
+    world.write("flow/judge.sh", COMPLETE);
+    let mut workflow = chain(&[("a", "echo 'touch planted' > judge.sh")], "");
+    workflow["agents"]["main"]["command"] = json!(["timeout", "60", "sh", "judge.sh"]);
+
+    world.wait(&world.start_run(&workflow), 0);
+    assert!(!world.path("workspace/planted").exists());
+}

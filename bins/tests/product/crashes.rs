@@ -118,3 +118,17 @@ fn a_keeper_whose_daemon_stays_away_ends_its_process() {
     world.wait(&run, 0);
     assert_eq!(world.events(&run, "invocation.failed")[0]["data"]["kind"], "cut-off");
 }
+
+#[test]
+fn a_turn_that_has_succeeded_stays_finished_when_its_keeper_dies_while_tidying_up() {
+    let mut world = world();
+    let gate = world.gate("gate");
+    world.start_daemon();
+    let lingering = "mkfifo up; (trap 'read _ < gate' TERM; sleep 600 & echo > up; wait) > /dev/null 2>&1 & read _ < up; echo ran >> lines";
+    let run = world.start_run(&chain(&[("a", lingering)], COMPLETE));
+    let _held = gate.arrival();
+    world.keepers()[0].kill();
+
+    world.wait(&run, 0);
+    assert_eq!((world.lines("lines").len(), world.children().len()), (1, 0));
+}

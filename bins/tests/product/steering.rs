@@ -120,12 +120,12 @@ fn failures_are_retried_and_then_explained() {
     world.json(&["cancel", &run]);
     world.wait(&run, 4);
 
-    workflow["agents"]["a"]["command"] = json!(["pyhton3"]);
+    workflow["agents"]["a"]["command"] = json!(["./built-later"]);
     let run = world.start_run(&workflow);
     world
         .sarctl(&["wait", &run])
         .exits(3)
-        .says("cannot start pyhton3: No such file")
+        .says("cannot start ./built-later: No such file")
         .says("sarctl resume");
 }
 

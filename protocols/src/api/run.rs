@@ -32,8 +32,8 @@ input! {
         pub gateway: Option<String>,
         #[serde(default)]
         pub unconfined: bool,
-        /// The Agents' `PATH`, instead of the daemon's.
-        pub search_path: Option<String>,
+        /// The caller's `PATH`, locale and toolchain variables, for the Agents instead of the daemon's.
+        pub environment: Option<BTreeMap<String, String>>,
     }
 
     pub struct RunRef {

@@ -3,6 +3,7 @@
 use sar_protocols::{
     Name, TaskId, TurnId,
     api::{Text, Usage, Wake, WakeReason},
+    text::clip,
 };
 use sar_runtime::Draft;
 
@@ -19,7 +20,7 @@ use crate::{
         event::TurnOutcome,
         state::{OpenTurn, Stage},
     },
-    session::{Ending, Failure, FailureKind, TurnReport},
+    session::{Ending, Failure, FailureKind, MAX_HANDOFF_CHARS, TurnReport},
 };
 
 pub fn start(run: &mut Draft<Run>, agent: Name, task: TaskId) {
@@ -124,6 +125,13 @@ impl Ended<'_> {
 
     fn completed(&self, run: &mut Draft<Run>, open: OpenTurn, handoff: Text, altered: &[String]) {
         let Self { agent, task, turn, usage } = *self;
+        // A repair turn is told not to repeat its work, so it adds to what the task has reported.
+        let handoff = match &run.paths[&task.path].handoff {
+            Some((_, earlier)) if run.agents[agent].progress.was_repaired => {
+                clip(format!("{earlier}\n\n{handoff}").trim(), MAX_HANDOFF_CHARS).into()
+            }
+            _ => handoff,
+        };
         let is_silent = handoff.trim().is_empty() && run.spec.gateways.contains_key(agent);
         to_agent(run, agent, AgentEvent::TurnCompleted { turn, usage });
         run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path: task.path, handoff });

@@ -29,9 +29,13 @@ use crate::{
 
 /// Between SIGTERM and SIGKILL.
 const TIME_TO_TIDY_UP: Duration = Duration::from_secs(2);
+/// A filter such as `tee` may still hold output when the process that fed it has exited.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(1);
 /// Orphans that have exited are reaped this often.
 const REAP_EVERY: Duration = Duration::from_secs(30);
 const READS_AT_A_TIME: usize = 64;
+
+type Framing = fn(Vec<u8>) -> Frame;
 
 pub struct Kept {
     pid: Pid,
@@ -40,7 +44,7 @@ pub struct Kept {
     marker: Marker,
     stdin: Option<ChildStdin>,
     /// Those that are still open, each with the frame that carries its bytes.
-    pipes: Vec<(File, fn(Vec<u8>) -> Frame)>,
+    pipes: Vec<(File, Framing)>,
 }
 
 impl Kept {
@@ -79,14 +83,10 @@ impl Kept {
         let mut child = command.spawn()?;
         let pid = Pid::from_child(&child);
         let exited = pidfd_open(pid, PidfdFlags::empty())?;
-        let stdout = child
-            .stdout
-            .take()
-            .map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stdout as fn(_) -> _));
-        let stderr = child
-            .stderr
-            .take()
-            .map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stderr as fn(_) -> _));
+        let stdout =
+            child.stdout.take().map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stdout as Framing));
+        let stderr =
+            child.stderr.take().map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stderr as Framing));
         let pipes: Vec<(File, _)> = stdout.into_iter().chain(stderr).collect();
         pipes.iter().try_for_each(|(pipe, _)| rustix::io::ioctl_fionbio(pipe, true))?;
         Ok(Self { pid, exited, status: None, marker, stdin: child.stdin.take(), pipes })
@@ -116,6 +116,15 @@ impl Kept {
                 None => {}
             }
         };
+        if exit == Exit::Code(0) {
+            self.spool_output(hub);
+            hub.record_success();
+        }
+        let ended = Instant::now();
+        while self.status.is_some() && !self.pipes.is_empty() && ended.elapsed() < TIME_TO_FLUSH {
+            self.wait_for(&[], TIME_TO_FLUSH.saturating_sub(ended.elapsed()))?;
+            self.spool_output(hub);
+        }
         self.end_tree(hub)?;
         self.spool_output(hub);
         Ok(exit)

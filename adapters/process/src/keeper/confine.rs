@@ -1,6 +1,7 @@
 //! Landlock: read everything but the data directory, write only what is granted, hold no capability.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -38,6 +39,7 @@ impl Restriction {
         let writable = devices.chain(confinement.writable.iter().cloned());
         let ruleset = empty_ruleset()?
             .add_rules(path_beneath_rules(readable, AccessFs::from_read(LANDLOCK)))?
+            .add_rules(path_beneath_rules(&confinement.listable, AccessFs::ReadDir))?
             .add_rules(path_beneath_rules(writable, AccessFs::from_all(LANDLOCK)))?;
         Ok(Self(ruleset))
     }
@@ -61,8 +63,13 @@ fn empty_ruleset() -> Result<RulesetCreated, RulesetError> {
 }
 
 /// Rules can only grant, so a folder is hidden by granting all that lies beside the way to it.
-fn all_but(hidden: &Path) -> impl Iterator<Item = PathBuf> {
-    hidden.ancestors().skip(1).flat_map(entries).filter(move |beside| !hidden.starts_with(beside))
+fn all_but(hidden: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let on_the_way: BTreeSet<_> =
+        hidden.iter().flat_map(|hidden| hidden.ancestors().skip(1)).collect();
+    on_the_way
+        .into_iter()
+        .flat_map(entries)
+        .filter(|beside| !hidden.iter().any(|hidden| hidden.starts_with(beside)))
 }
 
 /// Without links: a rule would follow one, perhaps into the hidden folder.

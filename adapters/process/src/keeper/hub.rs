@@ -17,7 +17,7 @@ use subtle::ConstantTimeEq;
 
 use crate::{
     protocol::{self, Request},
-    spool::SpoolWriter,
+    spool::{Fate, SpoolWriter},
 };
 
 const HELLO_BYTES: u64 = 1024;
@@ -55,11 +55,15 @@ impl Hub {
         self.state.lock().record(frame);
     }
 
+    pub fn record_success(&self) {
+        self.state.lock().spool.record_fate(Fate::Succeeded);
+    }
+
     /// Records the last frame. The lock is never given back, so that nothing can follow it.
     pub fn finish(&self, frame: &Frame) {
         let mut state = self.state.lock();
         state.record(frame);
-        state.spool.record_end();
+        state.spool.record_fate(Fate::Ended);
         std::mem::forget(state);
     }
 

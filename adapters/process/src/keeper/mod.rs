@@ -29,6 +29,7 @@ use crate::{
 /// Takes its directory as its argument and its spec on stdin. Returns its exit code.
 pub fn keeper_main() -> u8 {
     let dir = std::env::args_os().nth(1).map(PathBuf::from).unwrap_or_default();
+    close_inherited_descriptors();
     match keep(&dir).or_fault("start a keeper") {
         Ok(()) => 0,
         Err(fault) => {
@@ -41,6 +42,18 @@ pub fn keeper_main() -> u8 {
     }
 }
 
+/// A descriptor that the user's shell left open would otherwise hold its lock for as long as this
+/// process lives, and let a confined child write through it. Call it before opening anything.
+pub fn close_inherited_descriptors() {
+    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // The listing's own is among them, and is closed already.
+        let _ = nix::unistd::close(descriptor);
+    }
+}
+
 fn keep(dir: &Path) -> io::Result<()> {
     // Out of the daemon's session, so that no signal meant for it or its terminal comes here.
     rustix::process::setsid()?;
@@ -48,6 +61,10 @@ fn keep(dir: &Path) -> io::Result<()> {
     let mut spec: Spec = protocol::read(io::stdin().lock())?;
     let Some(spool) = SpoolWriter::claim(dir)? else { return Ok(()) };
 
+    // The lease holds it too, but not a folder that was deleted and made again under the same name.
+    let workspace = locks::try_lock(&spec.workspace, spec.run, &spec.data_dir).transpose();
+    let workspace = workspace
+        .ok_or(io::Error::new(io::ErrorKind::ResourceBusy, "another run has the workspace"))?;
     let executable = File::open("/proc/self/exe")?;
     executable.lock_shared()?;
     unless_missing(fs::remove_file(dir.join(SOCKET)))?;
@@ -56,7 +73,7 @@ fn keep(dir: &Path) -> io::Result<()> {
     let (nowhere, marker) = (File::options().write(true).open("/dev/null")?, Marker::random());
     spool.record_start(dir, marker)?;
 
-    let started = locks::hold(&spec.workspace, spec.run)
+    let started = workspace
         .map_err(|error| {
             format!("cannot enter the workspace {}: {error}", spec.workspace.display())
         })

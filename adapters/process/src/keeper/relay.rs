@@ -27,7 +27,9 @@ pub struct Relay {
 
 /// Binds the port, if the spec asks for one, and writes its address into the spec.
 pub fn open(spec: &mut Spec) -> io::Result<Option<Relay>> {
-    let Some(data_dir) = spec.relay_to.take() else { return Ok(None) };
+    if !spec.relay {
+        return Ok(None);
+    }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = listener.local_addr()?.to_string();
     for argument in &mut spec.argv {
@@ -38,7 +40,7 @@ pub fn open(spec: &mut Spec) -> io::Result<Option<Relay>> {
             *value = text.replace(RELAY_ADDRESS, &address).into();
         }
     }
-    Ok(Some(Relay { listener, data_dir: Arc::new(data_dir) }))
+    Ok(Some(Relay { listener, data_dir: Arc::new(spec.data_dir.clone()) }))
 }
 
 impl Relay {

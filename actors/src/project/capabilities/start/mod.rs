@@ -49,6 +49,13 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     let passed = input.inputs.iter().map(|source| Ok(Input { source: source.clone(), name: None }));
     let inputs = listed.chain(passed).collect::<Result<Vec<_>, Fault>>()?;
 
+    let root = workspace::locate(input.workspace.as_deref(), id, &services.dir)?;
+    if let Some(folder) = &input.workflow_dir {
+        workflow
+            .agents
+            .values_mut()
+            .for_each(|agent| workspace::locate_script(&mut agent.command, &root, folder));
+    }
     let first_line = requirement.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
     let mut spec = Arc::new(RunSpec {
         id,
@@ -56,11 +63,11 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         requirement: requirement.into(),
         workflow,
         workflow_dir: input.workflow_dir,
-        workspace: workspace::locate(input.workspace.as_deref(), id, &services.dir)?,
+        workspace: root.clone(),
         inputs: Vec::new(),
         gateways,
         unconfined: input.unconfined,
-        search_path: input.search_path,
+        environment: input.environment,
     });
     for (name, agent) in &spec.workflow.agents {
         let seat = Seat { run: spec.clone(), name: name.clone(), run_dir: services.dir.run(id) };
@@ -68,7 +75,6 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     }
     warnings.extend(binding::unconfined_warning(&spec));
 
-    let root = spec.workspace.clone();
     let prepared = blocking(move || workspace::prepare(&root, id, &inputs, &services)).await?;
     Arc::make_mut(&mut spec).inputs = prepared.inputs;
     let started = RunStarted { id, workspace: spec.workspace.clone(), warnings };

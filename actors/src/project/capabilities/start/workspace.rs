@@ -1,5 +1,6 @@
 use std::{
     fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -44,6 +45,20 @@ pub fn locate(chosen: Option<&Path>, run: RunId, data: &DataDir) -> Result<PathB
         ));
     }
     Ok(real)
+}
+
+/// Points a command at its script beside the workflow, unless the workspace starts with one of that
+/// name. It is settled now, so that no Agent can later put its own in another's way.
+pub fn locate_script(command: &mut [String], workspace: &Path, folder: &Path) {
+    let script = command.iter_mut().enumerate().find(|(index, word)| {
+        // A bare program name means the one on the PATH, unless a program of that name is here.
+        let is_usable =
+            |file: fs::Metadata| file.is_file() && (*index > 0 || file.mode() & 0o111 != 0);
+        Path::new(word).is_relative() && folder.join(word).metadata().is_ok_and(is_usable)
+    });
+    if let Some((_, word)) = script.filter(|(_, word)| !workspace.join(word).exists()) {
+        *word = folder.join(&word).to_string_lossy().into();
+    }
 }
 
 pub fn prepare(
