@@ -39,6 +39,9 @@ pub const DISPLAY: Permission = Permission {
     when_missing: "Only Main, or a Worker that may complete the run, selects the display.",
 };
 
+/// For the bridge and not for the model, so it is in a turn's grant but in no role's tools.
+pub const EQUIP: Permission = Permission { name: "equip", ..WORK };
+
 /// The turn that a caller acts as.
 #[derive(Clone)]
 pub struct ActingTurn {
@@ -105,20 +108,20 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
         Some((turn, task)) => Caller {
             id: format!("{agent} in turn {turn} of run {id}"),
             entry,
-            grant: grant(agent, &task.snapshot()),
+            grant: permissions(agent, &task.snapshot()).chain([EQUIP]).collect(),
             role,
             subject: Some(std::sync::Arc::new(ActingTurn {
                 run: id,
                 turn,
                 fence: run.lease.fence(),
-                gateway: run.spec.gateways.get(agent).cloned(),
+                gateway: run.spec.gateways.get(agent).map(|binding| binding.gateway.clone()),
             })),
         },
         None => idle(format!("{agent} between turns of run {id}"), role),
     }
 }
 
-fn grant(agent: &Name, snapshot: &Snapshot) -> Grant {
+fn permissions(agent: &Name, snapshot: &Snapshot) -> impl Iterator<Item = Permission> + use<> {
     let held = [
         (WORK, true),
         (ROUTE, !snapshot.route_candidates.is_empty()),
@@ -126,7 +129,7 @@ fn grant(agent: &Name, snapshot: &Snapshot) -> Grant {
         (ASK, snapshot.can_request_user),
         (DISPLAY, snapshot.can_complete || agent.is_main()),
     ];
-    held.into_iter().filter_map(|(permission, is_held)| is_held.then_some(permission)).collect()
+    held.into_iter().filter_map(|(permission, is_held)| is_held.then_some(permission))
 }
 
 fn role(agent: &Name, workflow: &Workflow) -> Grant {
@@ -135,7 +138,7 @@ fn role(agent: &Name, workflow: &Workflow) -> Grant {
         return [WORK, ROUTE, COMPLETE, DISPLAY].into_iter().chain(may_ask).collect();
     }
     match standing_snapshot(workflow, &workflow.root, agent) {
-        Some(snapshot) => grant(agent, &snapshot),
+        Some(snapshot) => permissions(agent, &snapshot).collect(),
         None => Grant::from_iter([WORK]),
     }
 }

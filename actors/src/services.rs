@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use sar_runtime::{DataDir, Secrets, journal::Journal};
 
@@ -15,6 +15,8 @@ pub struct Policy {
     pub retry_wait: Duration,
     /// How long a harness stays resident without a turn.
     pub resident_for: Duration,
+    /// Folders of skills, searched in this order.
+    pub skill_roots: Vec<PathBuf>,
 }
 
 impl Default for Policy {
@@ -24,6 +26,7 @@ impl Default for Policy {
             worker_slots: 10,
             retry_wait: Duration::from_secs(2),
             resident_for: Duration::from_secs(600),
+            skill_roots: standard_skill_roots(),
         }
     }
 }
@@ -42,4 +45,12 @@ pub struct Services {
     pub policy: Policy,
     pub ports: Ports,
     pub slots: Slots,
+}
+
+/// The user's, then those that are installed for everyone.
+fn standard_skill_roots() -> Vec<PathBuf> {
+    let own = std::env::home_dir().map(|home| home.join(".agents/skills"));
+    own.into_iter()
+        .chain(["/usr/local/share/sar/skills", "/usr/share/sar/skills"].map(PathBuf::from))
+        .collect()
 }

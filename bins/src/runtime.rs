@@ -82,7 +82,10 @@ impl Runtime {
                     Helper::install(&executable, &dir)?,
                     keepers,
                 )?;
-                harnesses = sar_harness::standard(&(Arc::new(keepers) as Arc<dyn Processes>));
+                harnesses = sar_harness::standard(
+                    &(Arc::new(keepers) as Arc<dyn Processes>),
+                    &dir.harnesses(),
+                );
             }
             Ok::<_, Fault>((dir, lock, journal, secrets, harnesses))
         })

@@ -72,6 +72,16 @@ impl DataDir {
         self.runs().join(run.to_string())
     }
 
+    /// The skills and MCP servers that a run's workflow carries.
+    pub fn bundles(&self, run: RunId) -> PathBuf {
+        self.run(run).join("bundles")
+    }
+
+    /// The harnesses' programs that SAR has installed.
+    pub fn harnesses(&self) -> PathBuf {
+        self.0.join("harnesses")
+    }
+
     fn runs(&self) -> PathBuf {
         self.0.join("runs")
     }

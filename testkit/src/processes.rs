@@ -30,6 +30,12 @@ impl Process {
         self.argv[0].ends_with("/sar-keeper")
     }
 
+    /// Those of its first thread.
+    pub fn children(&self) -> Vec<Self> {
+        let pids = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap();
+        pids.split_whitespace().filter_map(|pid| Self::of(pid.parse().unwrap())).collect()
+    }
+
     pub fn kill(&self) {
         // It may have ended by itself.
         let _ = pidfd_send_signal(&self.handle, Signal::KILL);

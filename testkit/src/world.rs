@@ -3,6 +3,7 @@ use std::{
     ffi::OsString,
     fs,
     io::{BufRead, BufReader},
+    os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
@@ -22,6 +23,7 @@ pub struct World {
     binaries: PathBuf,
     env: BTreeMap<String, OsString>,
     daemon: Option<Child>,
+    user: Option<u32>,
 }
 
 /// A command that has run.
@@ -49,7 +51,30 @@ impl World {
             ("DO_NOT_TRACK", "1".into()),
         ];
         let env = env.map(|(name, value)| (name.into(), value)).into();
-        Self { root, binaries: sarctl.as_ref().parent().unwrap().into(), env, daemon: None }
+        Self {
+            root,
+            binaries: sarctl.as_ref().parent().unwrap().into(),
+            env,
+            daemon: None,
+            user: None,
+        }
+    }
+
+    /// Runs everything as `nobody`, where this process may. Elsewhere it is unprivileged already.
+    pub fn drop_privileges(&mut self) {
+        const NOBODY: u32 = 65534;
+        let folders = ["", "home", "workspace"].map(|folder| self.path(folder));
+        if folders.iter().try_for_each(|folder| chown(folder, Some(NOBODY), Some(NOBODY))).is_ok() {
+            // The build folder may be out of that user's reach.
+            for name in ["sard", "sarctl"] {
+                let copied = Command::new("cp")
+                    .arg(self.binaries.join(name))
+                    .arg(self.path("home"))
+                    .status();
+                assert!(copied.unwrap().success());
+            }
+            (self.binaries, self.user) = (self.path("home"), Some(NOBODY));
+        }
     }
 
     pub fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
@@ -83,6 +108,9 @@ impl World {
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(self.binaries.join(program));
         command.args(arguments).env_clear().envs(&self.env).current_dir(self.root.path());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -122,6 +150,18 @@ impl World {
         let all = self.sarctl(&["--json", "events", run]).exits(0).stdout;
         let all = all.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         all.filter(|event| event["type"].as_str().unwrap().starts_with(kind)).collect()
+    }
+
+    pub fn await_event(&self, run: &str, kind: &'static str) {
+        let mut follower =
+            self.command("sarctl", &["--json", "events", run, "--follow"]).spawn().unwrap();
+        let mut events =
+            BufReader::new(follower.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let has_come = in_time(kind, move || {
+            events.any(|line| serde_json::from_str::<Value>(&line).unwrap()["type"] == kind)
+        });
+        follower.kill().and_then(|()| follower.wait()).unwrap();
+        assert!(has_come, "the run ended without {kind}");
     }
 
     /// Who took each turn.

@@ -13,6 +13,7 @@ use crate::{
 
 pub enum AgentMessage {
     /// From the Project: what the journal now says this Agent should be doing.
+    /// `wake_at` is when its retry is due or, during a turn, when its sleep ends.
     Obey {
         order: Order,
         wake_at: Option<Timestamp>,
@@ -35,6 +36,7 @@ pub struct AgentActor {
     activity: Arc<Activity>,
     /// Why this actor has stopped the running turn, if it has.
     stall: Option<Ending>,
+    asleep_until: Timestamp,
     idle_check: Option<Timer>,
     retry: Option<Timer>,
 }
@@ -58,6 +60,7 @@ impl Supervised for AgentActor {
             activity,
             order: None,
             stall: None,
+            asleep_until: Timestamp::default(),
             idle_check: None,
             retry: None,
         })
@@ -66,9 +69,12 @@ impl Supervised for AgentActor {
     async fn handle(&mut self, message: AgentMessage) -> Result<(), Fault> {
         match message {
             AgentMessage::Obey { order, wake_at } => {
-                self.retry = wake_at.map(|at| {
+                let (retry_at, asleep_until) =
+                    if order.turn().is_some() { (None, wake_at) } else { (wake_at, None) };
+                self.retry = retry_at.map(|at| {
                     self.myself.tell_after(at.since(Timestamp::now()), AgentMessage::RetryDue)
                 });
+                self.asleep_until = asleep_until.unwrap_or_default();
                 if order.turn() != self.order.as_ref().and_then(Order::turn) {
                     self.stall = None;
                     self.activity.reset();
@@ -157,7 +163,9 @@ impl AgentActor {
         } else {
             (model_limit, FailureKind::Transient, "the model")
         };
-        match limit.checked_sub(self.activity.silence()) {
+        // A declared wait is not a stall.
+        let silence = self.activity.silence().min(Timestamp::now().since(self.asleep_until));
+        match limit.checked_sub(silence) {
             Some(left) => {
                 let wait = left.min(model_limit).min(tool_limit);
                 self.idle_check = Some(self.myself.tell_after(wait, AgentMessage::CheckIdle));

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId};
 use sar_runtime::{
     Durable, blocking,
-    supervisor::{ActorId, Address, Child, Supervised, Timer, answer},
+    supervisor::{ActorId, Address, Child, Reply, Supervised, Timer, answer},
 };
 
 use super::{
@@ -34,6 +34,8 @@ pub enum ProjectMessage {
         then: Option<Box<Command>>,
         request: Request,
     },
+    /// Commits the first step of a call, whose receipt comes later.
+    Intend(Box<Command>, Reply<()>),
     Inspect(Inspection),
     TurnEnded(TurnId, TurnReport),
     RetryDue(Name),
@@ -117,6 +119,12 @@ impl Supervised for Project {
                         Ok(())
                     }
                 };
+            }
+            ProjectMessage::Intend(command, reply) => {
+                self.awaits_command = false;
+                let outcome = self.decide(Some(*command), Timestamp::now());
+                self.run.commit().await?;
+                answer(reply, outcome);
             }
             ProjectMessage::TurnEnded(turn, report) => {
                 let altered = self.altered_artifacts(turn, false).await;

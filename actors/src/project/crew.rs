@@ -33,7 +33,7 @@ struct Member {
 /// An order in brief, to tell whether it has changed.
 #[derive(Clone, Copy, PartialEq)]
 enum Duty {
-    Run { turn: TurnId, should_stop: bool },
+    Run { turn: TurnId, should_stop: bool, asleep_until: Option<Timestamp> },
     Rest { resident: Option<TurnId>, wake_at: Option<Timestamp> },
     Dismiss,
 }
@@ -57,7 +57,7 @@ impl Crew {
                 let seat = Seat {
                     run: run.spec.clone(),
                     name: name.clone(),
-                    run_dir: self.services.dir.run(run.spec.id),
+                    data_dir: self.services.dir.clone(),
                 };
                 let arguments = (self.services.clone(), self.project.clone(), Arc::new(seat));
                 member
@@ -129,7 +129,7 @@ impl Crew {
             .working()
             .and_then(|(id, task)| Some((id, task, run.sessions.of(name, Some(task.id))?)));
         let (order, wake_at) = match (duty, working) {
-            (Duty::Run { should_stop, .. }, Some((id, task, session))) => {
+            (Duty::Run { should_stop, asleep_until, .. }, Some((id, task, session))) => {
                 let turn = Turn {
                     inbox: inbox::inbox(run, &self.brief, name, id, task),
                     checkpoint: session.checkpoint.clone(),
@@ -141,7 +141,7 @@ impl Crew {
                         is_adopted: id <= self.last_handed,
                         should_stop,
                     },
-                    None,
+                    asleep_until,
                 )
             }
             (Duty::Run { .. }, None) => unreachable!("a turn starts with its task and its session"),
@@ -154,7 +154,10 @@ impl Crew {
 
 fn duty(run: &Run, name: &Name, agent: &AgentState, now: Timestamp) -> Duty {
     match agent.progress.turn {
-        Some(turn) => Duty::Run { turn, should_stop: agent.progress.is_stopping },
+        Some(turn) => {
+            let asleep_until = run.open_turns[&turn].sleeps.values().max().copied();
+            Duty::Run { turn, should_stop: agent.progress.is_stopping, asleep_until }
+        }
         None if run.stage != Stage::Open => Duty::Dismiss,
         None => {
             let session = run.sessions.of(name, agent.task().map(|task| task.id));

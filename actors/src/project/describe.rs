@@ -53,6 +53,7 @@ pub fn agent_of(event: &Event) -> Option<&Name> {
         | Event::Displayed { agent, .. }
         | Event::TaskReceipt { agent, .. }
         | Event::NotesPatched { agent, .. }
+        | Event::SleepBegun { agent, .. }
         | Event::AppendBegun { agent, .. } => Some(agent),
         Event::Published(artifact) => Some(&artifact.agent),
         _ => None,
@@ -167,6 +168,10 @@ fn of_run(event: &Event) -> Description {
             format!("Appends to {path}"),
             json!({"path": path, "offset": offset}),
         ),
+
+        Event::SleepBegun { until, .. } => {
+            ("agent.sleeping", format!("Sleeps until {until}"), json!({"until": until}))
+        }
 
         Event::MessageQueued(message) => {
             ("user.input.queued", message.message.to_string(), json!(message))

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use sar_protocols::{
-    Name, TurnId,
+    Name, Timestamp, TurnId,
     api::{
         Artifact, CancelActor, CancelReason, LoopCounters, Need, Status, Text, UserMessage, Wake,
         control::{CompleteProject, Display, FinishTask, RequestUser, RouteToAgent, StatePatch},
@@ -101,6 +101,13 @@ pub enum Event {
         call: String,
         path: String,
         offset: u64,
+    },
+
+    SleepBegun {
+        agent: Name,
+        turn: TurnId,
+        call: String,
+        until: Timestamp,
     },
 
     MessageQueued(UserMessage),

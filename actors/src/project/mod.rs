@@ -9,6 +9,7 @@ mod describe;
 mod event;
 mod inbox;
 mod runs;
+mod spec;
 mod state;
 mod view;
 
@@ -22,5 +23,6 @@ pub use self::{
     decide::{Claim, Command, begin, decide, dispatch},
     event::{Action, Decision, Event, Halt, HaltKind},
     runs::stream,
-    state::{PathId, Run, RunSpec},
+    spec::{Binding, Equipment, RunSpec, Server, ServerKind, Skill},
+    state::{PathId, Run},
 };

@@ -2,24 +2,23 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    path::PathBuf,
     sync::Arc,
 };
 
 use sar_protocols::{
-    Name, RunId, Timestamp, TurnId,
+    Name, Timestamp, TurnId,
     api::{
         Artifact, HistoryEntry, LoopCounters, Need, Status, Text, Usage, UserMessage, Wake,
         control::{Display, StatePatch},
     },
     text::clip,
-    workflow::{Scope, Workflow},
+    workflow::Scope,
 };
 use sar_runtime::Replayable;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Action, Decision, Event, Halt};
+use super::{Action, Decision, Event, Halt, RunSpec};
 use crate::{
     agent::{AgentEvent, AgentState},
     lease::Lease,
@@ -29,22 +28,6 @@ use crate::{
 const HISTORY_ENTRIES: usize = 12;
 const SUMMARY_CHARS: usize = 200;
 const EARLIER_MESSAGES: usize = 10;
-
-/// All that is fixed when a run starts.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct RunSpec {
-    pub id: RunId,
-    pub title: String,
-    pub requirement: Text,
-    pub workflow: Workflow,
-    pub workflow_dir: Option<PathBuf>,
-    pub workspace: PathBuf,
-    pub inputs: Vec<String>,
-    /// The gateway of each model-backed Agent.
-    pub gateways: BTreeMap<Name, String>,
-    pub unconfined: bool,
-    pub environment: Option<BTreeMap<String, String>>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -85,6 +68,8 @@ pub struct OpenTurn {
     pub display: Option<Display>,
     /// By call, the offset at which it began to append.
     pub appends: BTreeMap<String, u64>,
+    /// By call, when its sleep ends.
+    pub sleeps: BTreeMap<String, Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -168,6 +153,9 @@ impl Replayable for Run {
             }
             Event::AppendBegun { turn, call, offset, .. } => {
                 self.open_turns.entry(*turn).or_default().appends.insert(call.clone(), *offset);
+            }
+            Event::SleepBegun { turn, call, until, .. } => {
+                self.open_turns.entry(*turn).or_default().sleeps.insert(call.clone(), *until);
             }
             Event::HandoffSaved { agent, turn, path, handoff } => {
                 self.paths.entry(*path).or_default().handoff =

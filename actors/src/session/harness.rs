@@ -8,11 +8,12 @@ use sar_protocols::{
     api::{Inbox, Protocol, Text, Usage},
     workflow::{Agent, MAIN_PROMPT, Permission, WORKER_PROMPT},
 };
+use sar_runtime::DataDir;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkpoint, Trace};
-use crate::project::RunSpec;
+use crate::project::{Equipment, RunSpec, Skill};
 
 pub const MAX_HANDOFF_CHARS: usize = 1_000_000;
 
@@ -21,6 +22,15 @@ pub trait Harness: Send + Sync {
     /// The model protocols that it speaks; none if it needs no gateway.
     fn protocols(&self) -> &[Protocol] {
         &[]
+    }
+
+    /// Whether it can do without a gateway, though it takes one.
+    fn brings_its_own_model(&self) -> bool {
+        false
+    }
+
+    fn has_web_search(&self) -> bool {
+        false
     }
 
     /// Refuses, before a run exists, an Agent that could never take a turn.
@@ -46,8 +56,7 @@ pub trait Harness: Send + Sync {
 pub struct Seat {
     pub run: Arc<RunSpec>,
     pub name: Name,
-    /// The run's own folder in the data directory.
-    pub run_dir: PathBuf,
+    pub data_dir: DataDir,
 }
 
 impl Seat {
@@ -55,9 +64,17 @@ impl Seat {
         &self.run.workflow.agents[&self.name]
     }
 
+    pub fn equipment(&self) -> Option<&Equipment> {
+        self.run.equipment.get(&self.name)
+    }
+
+    pub fn run_dir(&self) -> PathBuf {
+        self.data_dir.run(self.run.id)
+    }
+
     /// Holds the Agent's home, its temporary files and its keepers.
     pub fn dir(&self) -> PathBuf {
-        self.run_dir.join("agents").join(&*self.name)
+        self.run_dir().join("agents").join(&*self.name)
     }
 
     pub fn home(&self) -> PathBuf {
@@ -82,13 +99,24 @@ impl Seat {
         !self.run.unconfined && self.settings().permission != Permission::Yolo
     }
 
-    /// SAR's fixed prompt for the role, then the Agent's own instructions.
+    /// SAR's fixed prompt for the role, then the Agent's own instructions and skills.
     pub fn system_prompt(&self) -> String {
         let role = if self.name.is_main() { MAIN_PROMPT } else { WORKER_PROMPT };
+        let skills = self.equipment().into_iter().flat_map(|equipment| &equipment.skills);
+        let skills = skills.map(|Skill { name, folder, is_loaded, text }| match is_loaded {
+            true => format!(
+                "\n\nFollow the skill `{name}`, whose files are in {}:\n\n{text}",
+                folder.display()
+            ),
+            false => format!(
+                "\n\nThe skill `{name}` is available; read {}/SKILL.md when it applies: {text}",
+                folder.display()
+            ),
+        });
+        let (name, instructions) = (&self.name, &self.settings().instructions);
         format!(
-            "{role}\nYour name is {}. Your instructions:\n\n{}",
-            self.name,
-            self.settings().instructions
+            "{role}\nYour name is {name}. Your instructions:\n\n{instructions}{}",
+            skills.collect::<String>()
         )
     }
 }

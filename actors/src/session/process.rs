@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Seat;
 
-/// In a launch with a relay, this text in arguments and variables becomes the relay's address.
+/// In a launch with a relay, this text in arguments, variables and files becomes the relay's address.
 pub const RELAY_ADDRESS: &str = "{SAR_RELAY_ADDRESS}";
 
 /// A process is named by its Agent and the turn that launched it.
@@ -36,9 +36,13 @@ pub trait Processes: Send + Sync {
 }
 
 /// It starts in the workspace, confined, with an allow-listed environment and `sarctl` on its `PATH`.
+#[derive(Default)]
 pub struct Launch {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
+    /// Paths and contents. They are written under its confinement, so no link that it has planted
+    /// in its home can lead them anywhere that it could not write itself.
+    pub files: Vec<(String, String)>,
     /// Gives it a loopback port to the daemon that stays open while the daemon restarts.
     pub relay: bool,
 }
@@ -61,6 +65,8 @@ pub trait Process: Send {
 /// One entry of a process's spool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
+    /// The address of its relay.
+    Relaying(String),
     Stdout(#[serde(with = "serde_bytes")] Vec<u8>),
     Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The input with this key may have reached the process.

@@ -107,7 +107,7 @@ impl Trace {
 
     /// A notice of SAR's own. It takes no number, so a replay neither skips a line for it nor repeats it.
     pub(super) fn aside(&mut self, text: &str) {
-        if last_line(&self.seat.run_dir, &self.seat.name).is_none_or(|last| last.text != text) {
+        if last_line(&self.seat.run_dir(), &self.seat.name).is_none_or(|last| last.text != text) {
             // The same disk may be the cause.
             let _ = open_for(&self.seat, self.turn)
                 .and_then(|(file, index)| self.write(&file, index, TraceKind::Notice, text));
@@ -148,12 +148,12 @@ fn path(run_dir: &Path, agent: &str) -> PathBuf {
 }
 
 fn open_for(seat: &Seat, turn: TurnId) -> io::Result<(File, u64)> {
-    fs::create_dir_all(seat.run_dir.join("traces"))?;
+    fs::create_dir_all(seat.run_dir().join("traces"))?;
     let mut file = File::options()
         .read(true)
         .append(true)
         .create(true)
-        .open(path(&seat.run_dir, &seat.name))?;
+        .open(path(&seat.run_dir(), &seat.name))?;
     let tail = tail(&file)?;
     if tail.last().is_some_and(|byte| *byte != b'\n') {
         file.write_all(b"\n")?;

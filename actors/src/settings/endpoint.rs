@@ -1,12 +1,11 @@
-//! Which URLs a gateway may have.
+//! Which URLs a key may be sent to.
 
 use std::net::IpAddr;
 
 use sar_protocols::Fault;
 use url::{Host, Url};
 
-/// The URL that API paths such as `/responses` are appended to.
-pub fn base_url(typed: &str, allow_local: bool) -> Result<String, Fault> {
+pub fn check(typed: &str, allow_local: bool) -> Result<Url, Fault> {
     let example = "Give the API's base, such as https://api.openai.com/v1.";
     let url = Url::parse(typed)
         .map_err(|error| Fault::invalid(format!("the URL is not valid: {error}"), example))?;
@@ -47,12 +46,17 @@ pub fn base_url(typed: &str, allow_local: bool) -> Result<String, Fault> {
         ));
     }
 
+    Ok(url)
+}
+
+/// The URL that API paths such as `/responses` are appended to.
+pub fn api_base(url: &Url) -> String {
     let full = url.as_str().trim_end_matches('/');
     let base = ["/responses", "/chat/completions", "/messages"]
         .iter()
         .find_map(|path| full.strip_suffix(path));
     // Providers document their base with and without the version.
-    Ok(if url.path() == "/" { format!("{full}/v1") } else { base.unwrap_or(full).into() })
+    if url.path() == "/" { format!("{full}/v1") } else { base.unwrap_or(full).into() }
 }
 
 fn is_reserved(address: IpAddr) -> bool {

@@ -1,71 +1,71 @@
-//! The operator's settings, in a stream of their own: gateways and their sealed keys.
+//! The operator's settings, in a stream of their own: gateways, and sealed keys.
 
 mod endpoint;
+mod upstreams;
 
-use async_trait::async_trait;
+use std::collections::BTreeMap;
+
 use sar_protocols::{
-    Code, Fault, Timestamp,
-    api::{AddGateway, Entry, Gateway, Gateways, Nothing},
-    text::suggest,
+    Fault, Timestamp,
+    api::{AddCredential, AddGateway, Gateway, Gateways, Nothing},
 };
 use sar_runtime::{
     Durable, Replayable,
-    funnel::{Authenticator, Call, Capability, OPERATE},
+    funnel::{Call, Capability, OPERATE},
     journal::{Journal, StreamId},
     supervisor::{Address, Reply, Supervised, answer},
 };
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use serde_json::{Value, json};
 
-use crate::{Tree, identity::ActingTurn, root::RootMessage};
+pub use self::upstreams::Upstreams;
+use crate::{Tree, root::RootMessage};
 
 const STREAM: StreamId = StreamId(1);
-
-/// The port through which the proxy learns where a token's requests go.
-#[async_trait]
-pub trait Upstreams: Send + Sync {
-    async fn upstream(&self, token: &str) -> Result<Upstream, Fault>;
-}
-
-pub struct Upstream {
-    pub gateway: Gateway,
-    pub key: SecretString,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SealedGateway {
     gateway: Gateway,
-    #[serde(with = "serde_bytes")]
-    sealed_key: Vec<u8>,
+    sealed_key: ByteBuf,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Settings {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Settings {
     /// The first is the default.
     gateways: Vec<SealedGateway>,
+    credentials: BTreeMap<String, ByteBuf>,
 }
 
+/// Each adds an entry, or replaces the one of its name.
 #[derive(Serialize, Deserialize)]
-enum SettingsEvent {
-    /// Adds a gateway, or replaces the one of its name.
+pub(crate) enum SettingsEvent {
     GatewaySaved(SealedGateway),
+    CredentialSaved { id: String, sealed: ByteBuf },
 }
 
 impl Replayable for Settings {
     type Event = SettingsEvent;
     const SNAPSHOT_VERSION: u32 = 1;
 
-    fn apply(&mut self, SettingsEvent::GatewaySaved(saved): &SettingsEvent, _: Timestamp) {
-        match self.gateways.iter_mut().find(|old| old.gateway.name == saved.gateway.name) {
-            Some(old) => *old = saved.clone(),
-            None => self.gateways.push(saved.clone()),
+    fn apply(&mut self, event: &SettingsEvent, _: Timestamp) {
+        match event {
+            SettingsEvent::GatewaySaved(saved) => {
+                match self.gateways.iter_mut().find(|old| old.gateway.name == saved.gateway.name) {
+                    Some(old) => *old = saved.clone(),
+                    None => self.gateways.push(saved.clone()),
+                }
+            }
+            SettingsEvent::CredentialSaved { id, sealed } => {
+                drop(self.credentials.insert(id.clone(), sealed.clone()))
+            }
         }
     }
 }
 
 pub(crate) enum SettingsMessage {
-    Save(SealedGateway, Call, Reply<Gateway>),
-    List(Reply<Vec<SealedGateway>>),
+    Save { event: SettingsEvent, call: Call, output: Value, reply: Reply<()> },
+    Read(Reply<Settings>),
 }
 
 pub(crate) struct SettingsActor(Durable<Settings>);
@@ -81,76 +81,60 @@ impl Supervised for SettingsActor {
 
     async fn handle(&mut self, message: SettingsMessage) -> Result<(), Fault> {
         match message {
-            SettingsMessage::Save(sealed, call, reply) => {
-                let gateway = sealed.gateway.clone();
+            SettingsMessage::Save { event, call, output, reply } => {
                 self.0.decide(Timestamp::now(), |settings| {
-                    settings.emit(SettingsEvent::GatewaySaved(sealed));
+                    settings.emit(event);
                     Ok(())
                 })?;
-                call.receipt(&gateway, self.0.batch());
+                call.receipt(&output, self.0.batch());
                 self.0.commit().await?;
-                answer(reply, Ok(gateway));
+                answer(reply, Ok(()));
             }
-            SettingsMessage::List(reply) => answer(reply, Ok(self.0.state().gateways.clone())),
+            SettingsMessage::Read(reply) => answer(reply, Ok(self.0.state().clone())),
         }
         Ok(())
     }
 }
 
 impl Tree {
-    /// The gateway of this name, or the default.
-    pub(crate) async fn gateway(&self, name: Option<&str>) -> Result<Gateway, Fault> {
-        Ok(self.sealed_gateway(name).await?.gateway)
+    pub(crate) async fn gateways(&self) -> Result<Vec<Gateway>, Fault> {
+        Ok(self.settings().await?.gateways.into_iter().map(|sealed| sealed.gateway).collect())
     }
 
-    async fn sealed_gateways(&self) -> Result<Vec<SealedGateway>, Fault> {
-        self.ask(RootMessage::Settings).await?.ask(SettingsMessage::List).await
+    async fn settings(&self) -> Result<Settings, Fault> {
+        self.ask(RootMessage::Settings).await?.ask(SettingsMessage::Read).await
     }
 
-    async fn sealed_gateway(&self, name: Option<&str>) -> Result<SealedGateway, Fault> {
-        let all = self.sealed_gateways().await?;
-        let found = all.iter().find(|sealed| name.is_none_or(|name| name == sealed.gateway.name));
-        found.cloned().ok_or_else(|| match name {
-            Some(name) if !all.is_empty() => Fault::invalid(
-                format!("there is no gateway `{name}`"),
-                suggest(name, all.iter().map(|sealed| &*sealed.gateway.name)),
-            ),
-            _ => Fault::invalid(
-                "this workflow needs a model, and there is no gateway yet",
-                "Add one: sarctl gateway add NAME --url URL --protocol responses --model M --key-env VAR",
-            ),
-        })
+    async fn save<T: Serialize>(
+        &self,
+        event: SettingsEvent,
+        call: Call,
+        output: T,
+    ) -> Result<T, Fault> {
+        let (settings, stored) = (self.ask(RootMessage::Settings).await?, json!(output));
+        settings
+            .ask(|reply| SettingsMessage::Save { event, call, output: stored, reply })
+            .await
+            .map(|()| output)
     }
-}
 
-#[async_trait]
-impl Upstreams for Tree {
-    async fn upstream(&self, token: &str) -> Result<Upstream, Fault> {
-        let caller = self.identify(token, Entry::Http).await?;
-        let name = ActingTurn::of(&caller).ok().and_then(|turn| turn.gateway).ok_or_else(|| {
-            let message = format!("{} may not reach a model", caller.id);
-            Fault::new(
-                Code::PermissionDenied,
-                message,
-                "The proxy serves model-backed Agents during their turns.",
-            )
-        })?;
-        let SealedGateway { gateway, sealed_key } = self.sealed_gateway(Some(&name)).await?;
-        let key = self.services.secrets.unseal(&key_id(&name), &sealed_key).ok_or_else(|| {
-            Fault::new(
-                Code::Unauthorized,
-                format!("the key of gateway {name} cannot be unsealed"),
-                "Add the gateway again.",
-            )
-        })?;
-        Ok(Upstream { gateway, key })
+    fn seal(&self, id: &str, key: &str) -> Result<ByteBuf, Fault> {
+        let key = key.trim();
+        if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Fault::invalid(
+                "the key is blank, or holds spaces or non-ASCII characters",
+                "Copy it again.",
+            ));
+        }
+        Ok(self.services.secrets.seal(id, key).into())
     }
 }
 
-pub(crate) fn capabilities(tree: &Tree) -> [Capability; 2] {
+pub(crate) fn capabilities(tree: &Tree) -> [Capability; 3] {
     let add =
         "Adds a model endpoint, or replaces the one of that name. The first one is the default.";
     let list = "Lists the gateways, without their keys.";
+    let credential = "Seals the bearer token that SAR sends to the MCP server at exactly this URL.";
     [
         Capability::write("gateway.add", add, OPERATE, tree.clone(), add_gateway),
         Capability::read(
@@ -158,44 +142,45 @@ pub(crate) fn capabilities(tree: &Tree) -> [Capability; 2] {
             list,
             OPERATE,
             tree.clone(),
-            async |tree: Tree, _, Nothing {}| {
-                Ok(Gateways {
-                    gateways: tree
-                        .sealed_gateways()
-                        .await?
-                        .into_iter()
-                        .map(|sealed| sealed.gateway)
-                        .collect(),
-                })
-            },
+            async |tree: Tree, _, Nothing {}| Ok(Gateways { gateways: tree.gateways().await? }),
         ),
+        Capability::write("credential.add", credential, OPERATE, tree.clone(), add_credential),
     ]
 }
 
 async fn add_gateway(tree: Tree, call: Call, input: AddGateway) -> Result<Gateway, Fault> {
     let AddGateway { name, url, protocol, model, key, allow_local, web_search } = input;
-    let key = key.trim();
-    if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Fault::invalid(
-            "the key is blank, or holds spaces or non-ASCII characters",
-            "Copy it again.",
-        ));
-    }
-    let sealed_key = tree.services.secrets.seal(&key_id(&name), key);
-    let gateway = Gateway {
-        url: endpoint::base_url(&url, allow_local)?,
-        name,
-        protocol,
-        model,
-        allow_local,
-        web_search,
-    };
-    let settings = tree.ask(RootMessage::Settings).await?;
-    settings
-        .ask(|reply| SettingsMessage::Save(SealedGateway { gateway, sealed_key }, call, reply))
-        .await
+    let sealed_key = tree.seal(&key_id(&name), &key)?;
+    let url = endpoint::api_base(&endpoint::check(&url, allow_local)?);
+    let gateway = Gateway { url, name, protocol, model, allow_local, web_search };
+    tree.save(
+        SettingsEvent::GatewaySaved(SealedGateway { gateway: gateway.clone(), sealed_key }),
+        call,
+        gateway,
+    )
+    .await
+}
+
+async fn add_credential(
+    tree: Tree,
+    call: Call,
+    AddCredential { url, key, allow_local }: AddCredential,
+) -> Result<Nothing, Fault> {
+    let id = credential_id(endpoint::check(&url, allow_local)?.as_str());
+    tree.save(
+        SettingsEvent::CredentialSaved { sealed: tree.seal(&id, &key)?, id },
+        call,
+        Nothing {},
+    )
+    .await
 }
 
 fn key_id(gateway: &str) -> String {
-    format!("gateway/{gateway}")
+    format!("gateway {gateway}")
+}
+
+/// By URL, so that no workflow can have a credential sent anywhere else.
+fn credential_id(url: &str) -> String {
+    let normal = url::Url::parse(url).map_or(url.into(), String::from);
+    format!("server {}", normal.trim_end_matches('/'))
 }

@@ -1,6 +1,6 @@
 //! The catalog as an MCP server on stdio. It holds no state, so a restart of `sard` only delays it.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -19,10 +19,13 @@ use crate::Client;
 /// Providers allow no dot in a tool's name, and no capability has this in its id.
 const DOT: &str = "__";
 
-struct Bridge(Client);
+struct Bridge {
+    client: Client,
+    ready_file: Option<PathBuf>,
+}
 
-/// Serves until stdin closes.
-pub async fn serve_mcp(client: Client) -> Result<(), Fault> {
+/// Serves until stdin closes. `ready_file` is created when the tools have been listed.
+pub async fn serve_mcp(client: Client, ready_file: Option<PathBuf>) -> Result<(), Fault> {
     let failed = |cause: String| {
         Fault::new(
             Code::HandlerError,
@@ -30,7 +33,7 @@ pub async fn serve_mcp(client: Client) -> Result<(), Fault> {
             "Start it from an MCP client.",
         )
     };
-    let session = Bridge(client)
+    let session = Bridge { client, ready_file }
         .serve(rmcp::transport::stdio())
         .await
         .map_err(|error| failed(error.to_string()))?;
@@ -48,7 +51,7 @@ impl ServerHandler for Bridge {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let catalog = self.0.role_catalog().await;
+        let catalog = self.client.role_catalog().await;
         let catalog = catalog
             .map_err(|fault| ErrorData::internal_error(format!("{fault}. {}", fault.hint), None))?;
         let tools = catalog.into_iter().map(|entry| {
@@ -58,6 +61,8 @@ impl ServerHandler for Bridge {
                     ToolAnnotations::new().read_only(entry.kind == CapabilityKind::Read),
                 )
         });
+        let marked = self.ready_file.iter().try_for_each(|file| std::fs::write(file, ""));
+        marked.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
@@ -67,7 +72,7 @@ impl ServerHandler for Bridge {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (id, input) = (request.name.replace(DOT, "."), Value::from(request.arguments));
-        let outcome = context.ct.run_until_cancelled(self.0.invoke(&id, input)).await;
+        let outcome = context.ct.run_until_cancelled(self.client.invoke(&id, input)).await;
         let outcome = outcome.ok_or_else(|| ErrorData::internal_error("cancelled", None))?;
         let text = |value: Value| vec![ContentBlock::text(value.to_string())];
         let result = match outcome.error {

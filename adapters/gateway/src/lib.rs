@@ -1,4 +1,6 @@
-//! The model proxy. A harness sends its session's token, and the provider's key is added here, so
+//! The proxy for models and MCP servers.
+//!
+//! A harness sends its session's token, and the provider's key is added here, so
 //! no child ever holds it. The proxy never retries: harnesses do, and the two would multiply.
 
 mod redact;
@@ -14,11 +16,11 @@ use axum::{
     extract::{Path, Request, State},
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
-    routing::post,
+    routing::{any, post},
 };
-use sar_actors::settings::{Upstream, Upstreams};
+use sar_actors::settings::Upstreams;
 use sar_protocols::{Code, Fault, api::Protocol, text::join};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use self::redact::Redactor;
@@ -51,20 +53,18 @@ struct Proxy {
 
 pub fn routes(upstreams: Arc<dyn Upstreams>) -> Router {
     let proxy = Arc::new(Proxy { upstreams, clients: Default::default() });
-    Router::new().route("/proxy/v1/{*path}", post(forward)).with_state(proxy)
+    Router::new()
+        .route("/proxy/v1/{*path}", post(to_model))
+        .route("/proxy/mcp/{name}", any(to_tool_server))
+        .with_state(proxy)
 }
 
-async fn forward(
+async fn to_model(
     State(proxy): State<Arc<Proxy>>,
     Path(path): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let (parts, body) = request.into_parts();
-    let token = [header::AUTHORIZATION.as_str(), "x-api-key"]
-        .into_iter()
-        .find_map(|name| parts.headers.get(name)?.to_str().ok());
-    let Upstream { gateway, key } =
-        proxy.upstreams.upstream(token.unwrap_or_default().trim_start_matches("Bearer ")).await?;
+    let (gateway, key) = proxy.upstreams.model(token(request.headers())).await?;
     // Only inference: the same key may open the provider's files, billing or administration.
     let paths = inference_paths(gateway.protocol);
     if !paths.contains(&&*path) {
@@ -73,37 +73,68 @@ async fn forward(
             format!("gateway {} serves only {}", gateway.name, join(paths)),
         ));
     }
-    let too_large = |_| {
-        Refusal(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20),
-        )
-    };
-    let body = to_bytes(body, MAX_REQUEST_BYTES).await.map_err(too_large)?;
+    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+    let key_header = (gateway.protocol == Protocol::AnthropicMessages).then_some("x-api-key");
+    proxy.forward(request, &format!("{}/{path}{query}", gateway.url), Some(key), key_header).await
+}
 
-    let redactor = Redactor::new(key.expose_secret());
-    let query = parts.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let outgoing = proxy.client(&gateway.url)?.post(format!("{}/{path}{query}", gateway.url));
-    let outgoing = outgoing.headers(forwarded(&parts.headers, &redactor)).body(body);
-    let outgoing = match gateway.protocol {
-        Protocol::AnthropicMessages => outgoing.header("x-api-key", key.expose_secret()),
-        Protocol::Responses | Protocol::ChatCompletions => {
-            outgoing.bearer_auth(key.expose_secret())
-        }
-    };
-    let reply = outgoing.send().await.map_err(|error| {
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Refusal(
-            StatusCode::BAD_GATEWAY,
-            format!("cannot reach gateway {}: {}", gateway.name, join(causes)),
-        )
-    })?;
-    let (status, headers) = (reply.status(), forwarded(reply.headers(), &redactor));
-    Ok((status, headers, Body::from_stream(redactor.apply(reply.bytes_stream()))).into_response())
+async fn to_tool_server(
+    State(proxy): State<Arc<Proxy>>,
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (url, credential) = proxy.upstreams.tool_server(token(request.headers()), &name).await?;
+    proxy.forward(request, &url, credential, None).await
+}
+
+fn token(headers: &HeaderMap) -> &str {
+    let sent = [header::AUTHORIZATION.as_str(), "x-api-key"]
+        .into_iter()
+        .find_map(|name| headers.get(name)?.to_str().ok());
+    sent.unwrap_or_default().trim_start_matches("Bearer ")
 }
 
 impl Proxy {
+    /// The key is a bearer token, unless it has a header of its own.
+    async fn forward(
+        &self,
+        request: Request,
+        url: &str,
+        key: Option<SecretString>,
+        key_header: Option<&str>,
+    ) -> Result<Response, Refusal> {
+        let (parts, body) = request.into_parts();
+        let too_large = |_| {
+            Refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a request may have {} MiB", MAX_REQUEST_BYTES >> 20),
+            )
+        };
+        let body = to_bytes(body, MAX_REQUEST_BYTES).await.map_err(too_large)?;
+
+        let key = key.as_ref().map(ExposeSecret::expose_secret);
+        let redactor = Redactor::new(key.unwrap_or_default());
+        let outgoing = self
+            .client(url)?
+            .request(parts.method, url)
+            .headers(forwarded(&parts.headers, &redactor))
+            .body(body);
+        let outgoing = match (key, key_header) {
+            (Some(key), Some(name)) => outgoing.header(name, key),
+            (Some(key), None) => outgoing.bearer_auth(key),
+            (None, _) => outgoing,
+        };
+        let reply = outgoing.send().await.map_err(|error| {
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+                error.source()
+            });
+            Refusal(StatusCode::BAD_GATEWAY, format!("cannot reach the upstream: {}", join(causes)))
+        })?;
+        let (status, headers) = (reply.status(), forwarded(reply.headers(), &redactor));
+        Ok((status, headers, Body::from_stream(redactor.apply(reply.bytes_stream())))
+            .into_response())
+    }
+
     fn client(&self, url: &str) -> Result<&reqwest::Client, Refusal> {
         // Plain HTTP was allowed as local, so it goes direct: a proxy would see the key.
         let is_plain = url.starts_with("http://");

@@ -19,21 +19,7 @@ pub struct CommandHarness(pub Arc<dyn Processes>);
 #[async_trait]
 impl Harness for CommandHarness {
     fn check(&self, seat: &Seat) -> Result<(), Fault> {
-        // A path may lead to something that an earlier Agent builds, but a bare name is looked up now.
-        let program = seat.settings().command.first().filter(|program| !program.contains('/'));
-        if let Some(program) =
-            program.filter(|it| which::which_in(it, Some(seat.search_path()), "/").is_err())
-        {
-            let hint = r#"Install it, or give its path. Each word is an item of its own: ["python3", "score.py"]."#;
-            return Err(Fault::invalid(
-                format!(
-                    "the command of {} starts with `{program}`, which is not on the PATH",
-                    seat.name
-                ),
-                hint,
-            ));
-        }
-        self.0.check(seat)
+        require_on_path(seat).and_then(|()| self.0.check(seat))
     }
 
     async fn run(
@@ -50,7 +36,7 @@ impl Harness for CommandHarness {
                 let launch = Launch {
                     argv: seat.settings().command.clone(),
                     env: vec![(env::TOKEN.into(), turn.token.clone())],
-                    relay: false,
+                    ..Launch::default()
                 };
                 self.0.launch(seat, id, launch).await?
             }
@@ -79,7 +65,7 @@ impl Harness for CommandHarness {
                         }
                     }
                     Frame::Stderr(bytes) => stderr.push(&bytes, trace),
-                    Frame::Input(_) => {}
+                    Frame::Relaying(_) | Frame::Input(_) => {}
                     Frame::Exit(exit) => break exit,
                 },
             }
@@ -92,6 +78,22 @@ impl Harness for CommandHarness {
 
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault> {
         self.0.release(seat, keep).await
+    }
+}
+
+/// A path may lead to something that an earlier Agent builds, but a bare name can be looked up now.
+pub fn require_on_path(seat: &Seat) -> Result<(), Fault> {
+    let program = seat.settings().command.first().filter(|program| !program.contains('/'));
+    match program.filter(|program| which::which_in(program, Some(seat.search_path()), "/").is_err())
+    {
+        Some(program) => Err(Fault::invalid(
+            format!(
+                "the command of {} starts with `{program}`, which is not on the PATH",
+                seat.name
+            ),
+            r#"Install it, or give its path. Each word is an item of its own: ["python3", "score.py"]."#,
+        )),
+        None => Ok(()),
     }
 }
 

@@ -1,6 +1,8 @@
 //! The Inbox as a model's prompt. It stays JSON, so that nothing in a handoff can pose as structure.
 
-use sar_protocols::api::Inbox;
+use sar_protocols::{TurnId, api::Inbox};
+
+const OPENING: &str = "Your Inbox:\n";
 
 /// Half of a window of 256K tokens, at four bytes each.
 const MAX_PROMPT_BYTES: usize = 512 << 10;
@@ -13,7 +15,7 @@ pub fn render(inbox: &Inbox) -> Result<String, String> {
     let mut kept_bytes = inbox.handoff.len();
     let whole = inbox.handoff.clone();
     loop {
-        let prompt = format!("Your Inbox:\n{:#}", serde_json::json!(inbox));
+        let prompt = format!("{OPENING}{:#}", serde_json::json!(inbox));
         let excess = prompt.len().saturating_sub(MAX_PROMPT_BYTES);
         if excess == 0 {
             return Ok(prompt);
@@ -34,4 +36,12 @@ pub fn render(inbox: &Inbox) -> Result<String, String> {
             ));
         }
     }
+}
+
+/// Whether `text` is what [`render`] made for this turn.
+pub fn is_prompt_of(text: &str, turn: TurnId) -> bool {
+    let inbox = text
+        .strip_prefix(OPENING)
+        .and_then(|inbox| serde_json::from_str::<serde_json::Value>(inbox).ok());
+    inbox.is_some_and(|inbox| inbox["turn"] == turn.0)
 }

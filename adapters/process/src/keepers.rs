@@ -91,7 +91,10 @@ impl Keepers {
         let mut env =
             environment::of(seat, self.data.path(), self.helper.dir(), &self.options.pass_env);
         env.extend(launch.env.into_iter().map(|(name, value)| (name.into(), value.into())));
-        let own = [seat.run.workspace.clone(), seat.home(), seat.temporary_dir()];
+        let (permission, workspace) = (seat.settings().permission, &seat.run.workspace);
+        let own = [seat.home(), seat.temporary_dir()]
+            .into_iter()
+            .chain((permission != Permission::ReadOnly).then(|| workspace.clone()));
         let confinement = seat.is_confined().then(|| Confinement {
             hidden: [self.data.path().into()]
                 .into_iter()
@@ -99,13 +102,27 @@ impl Keepers {
                 .collect(),
             // Python cannot import from a folder that it cannot list.
             listable: seat.run.workflow_dir.iter().cloned().collect(),
-            readable: vec![self.helper.dir().into()],
-            writable: own.into_iter().chain(self.options.writable.clone()).collect(),
-            accelerators: seat.settings().permission == Permission::Compute,
+            readable: vec![
+                self.helper.dir().into(),
+                self.data.harnesses(),
+                self.data.bundles(seat.run.id),
+                workspace.clone(),
+            ],
+            writable: own
+                .chain(
+                    self.options
+                        .writable
+                        .iter()
+                        .filter(|_| permission != Permission::ReadOnly)
+                        .cloned(),
+                )
+                .collect(),
+            accelerators: permission == Permission::Compute,
         });
         Spec {
             argv: launch.argv,
             env: env.into_iter().collect(),
+            files: launch.files,
             run: seat.run.id,
             workspace: seat.run.workspace.clone(),
             confinement,

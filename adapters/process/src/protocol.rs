@@ -18,6 +18,7 @@ pub const SOCKET: &str = "socket";
 pub struct Spec {
     pub argv: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
+    pub files: Vec<(String, String)>,
     pub run: RunId,
     pub workspace: PathBuf,
     pub confinement: Option<Confinement>,

@@ -62,6 +62,12 @@ pub enum Command {
     /// Manages model endpoints
     #[command(subcommand)]
     Gateway(GatewayAction),
+    /// Manages the tokens of MCP servers
+    #[command(subcommand)]
+    Credential(CredentialAction),
+    /// Finds, installs and tries harnesses
+    #[command(subcommand)]
+    Harness(HarnessAction),
     /// Starts, stops or checks sard
     #[command(subcommand)]
     Daemon(DaemonAction),
@@ -75,7 +81,14 @@ pub enum Command {
         input: Option<String>,
     },
     /// Serves the catalog over MCP on stdio
-    Mcp,
+    Mcp {
+        /// Created once the tools have been listed
+        #[arg(long, hide = true)]
+        ready_file: Option<PathBuf>,
+        /// Becomes this stdio server of the Agent instead
+        #[arg(long, hide = true)]
+        server: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -177,6 +190,36 @@ pub enum GatewayAction {
     },
     /// Lists the gateways
     List,
+}
+
+#[derive(Subcommand)]
+pub enum CredentialAction {
+    /// Seals the bearer token for the MCP server at exactly this URL
+    Add {
+        url: String,
+        /// The environment variable that holds the token
+        #[arg(long, value_name = "VAR")]
+        key_env: String,
+        /// Allows a loopback address or plain HTTP
+        #[arg(long)]
+        allow_local: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum HarnessAction {
+    /// Shows which are found, and whether their versions are the tested ones
+    List,
+    /// Installs the tested version into the data directory
+    Install { harness: String },
+    /// Runs one real turn that must use a shell and a control tool
+    Probe {
+        harness: String,
+        #[arg(long)]
+        model: Option<String>,
+        #[arg(long)]
+        gateway: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]

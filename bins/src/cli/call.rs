@@ -1,7 +1,9 @@
-use std::path::Path;
+use std::{os::unix::process::CommandExt, path::Path};
 
 use sar_protocols::{
-    Fault,
+    Fault, OrFault,
+    api::control::{ServerLaunch, ServerRef},
+    env::TOKEN,
     workflow::{Syntax, parse},
 };
 use serde_json::Value;
@@ -42,4 +44,12 @@ pub async fn call(
     Ok(outcome
         .into_result::<Value>()
         .map_or_else(|fault| Output { is_json: false }.fault(fault), |_| Exit::Done))
+}
+
+pub async fn become_server(context: &Context, name: String) -> Result<Exit, Fault> {
+    let ServerLaunch { argv, env } =
+        context.client()?.call("server.launch", ServerRef { name }).await?;
+    let error =
+        std::process::Command::new(&argv[0]).args(&argv[1..]).env_remove(TOKEN).envs(env).exec();
+    Err(error).or_fault(format_args!("start {}", argv[0]))
 }

@@ -66,7 +66,11 @@ pub async fn attached(
     }
 }
 
-async fn at_rest(client: &Client, run: &str, limit: Option<Duration>) -> Result<RunStatus, Fault> {
+pub async fn at_rest(
+    client: &Client,
+    run: &str,
+    limit: Option<Duration>,
+) -> Result<RunStatus, Fault> {
     let (began, mut run) = (Instant::now(), run.to_owned());
     loop {
         let left = || limit.unwrap_or(Duration::MAX).saturating_sub(began.elapsed());

@@ -5,6 +5,7 @@ mod call;
 mod daemon;
 mod follow;
 mod gateway;
+mod harness;
 mod inspect;
 mod output;
 mod sard;
@@ -58,9 +59,14 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Gateway(action) => gateway::execute(context, action).await,
         Command::Catalog => call::catalog(context).await,
         Command::Call { capability, input } => call::call(context, &capability, input).await,
-        Command::Mcp => {
-            sar_client::serve_mcp(context.client_for(Entry::Mcp)?).await.map(|()| Exit::Done)
+        Command::Mcp { server: Some(name), .. } => call::become_server(context, name).await,
+        Command::Mcp { ready_file, .. } => {
+            sar_client::serve_mcp(context.client_for(Entry::Mcp)?, ready_file)
+                .await
+                .map(|()| Exit::Done)
         }
+        Command::Credential(action) => gateway::add_credential(context, action).await,
+        Command::Harness(action) => harness::execute(context, action).await,
     }
 }
 

@@ -48,6 +48,9 @@ struct Sard {
     /// Further paths that confined Agents may write, separated by colons
     #[arg(long, value_name = "PATH", env = "SAR_WRITABLE", value_delimiter = ':')]
     writable: Vec<PathBuf>,
+    /// Folders of skills to search before ~/.agents/skills, separated by colons
+    #[arg(long, value_name = "DIR", env = "SAR_SKILL_ROOTS", value_delimiter = ':')]
+    skill_roots: Vec<PathBuf>,
     /// Takes over a data directory that another host has used
     #[arg(long)]
     adopt_host: bool,
@@ -128,6 +131,9 @@ impl Sard {
         policy.main_slots = self.main_slots.map_or(policy.main_slots, NonZero::get);
         policy.retry_wait = self.retry_wait.unwrap_or(policy.retry_wait);
         policy.resident_for = self.resident_for.unwrap_or(policy.resident_for);
+        let skill_roots: Result<Vec<_>, _> =
+            self.skill_roots.iter().map(|root| super::absolute(root)).collect();
+        policy.skill_roots.splice(..0, skill_roots?);
         keepers.grace = self.keeper_grace.unwrap_or(keepers.grace);
         (keepers.pass_env, keepers.writable) = (self.pass_env, self.writable);
         Ok(Config { listen: Some(self.listen), adopt_host: self.adopt_host, ..config })

@@ -32,6 +32,7 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
             Err(Fault::invalid(format!("the path {} is not UTF-8", path.display()), "Rename it."))
         }
     };
+    let wanted = checked.file.mcp_definitions.values().flat_map(|bundle| bundle.env_from.values());
     let start = StartRun {
         workflow: document,
         preset: arguments.source.preset,
@@ -49,6 +50,9 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         gateway: arguments.gateway,
         unconfined: arguments.unconfined,
         environment: Some(environment()),
+        server_variables: wanted
+            .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
+            .collect(),
     };
 
     let client = daemon::ensure(context).await?;
@@ -63,7 +67,7 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
     follow::attached(context, client, &started, &checked.workflow).await
 }
 
-fn environment() -> std::collections::BTreeMap<String, String> {
+pub fn environment() -> std::collections::BTreeMap<String, String> {
     let all = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     all.filter(|(name, _)| sar_protocols::env::belongs_to_a_run(name)).collect()

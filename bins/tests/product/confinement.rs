@@ -118,3 +118,50 @@ fn no_agent_can_put_its_own_script_in_anothers_place() {
     world.wait(&world.start_run(&workflow), 0);
     assert!(!world.path("workspace/planted").exists());
 }
+
+#[test]
+fn ordinary_work_succeeds_under_confinement() {
+    let world = world();
+    let server = "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())";
+    let deeds = [
+        ("compiler", "echo 'int main(void) { return 0; }' > a.c && cc a.c && ./a.out"),
+        (
+            "git",
+            "git init repo && cd repo && git -c user.name=a -c user.email=a@example.org commit --allow-empty -m x",
+        ),
+        ("pip", "python3 -m venv env && env/bin/pip --version"),
+        (
+            "shared-memory",
+            "python3 -c 'import multiprocessing; multiprocessing.Pool(1).map(abs, [1])'",
+        ),
+        ("terminal", "python3 -c 'import pty; pty.openpty()'"),
+        ("network", &format!("python3 -c \"{server}\"")),
+    ];
+
+    world.wait(&world.start_run(&chain(&[("a", &attempts(&deeds))], COMPLETE)), 0);
+    assert_eq!(world.lines("allowed"), deeds.map(|(name, _)| name));
+}
+
+#[test]
+fn a_read_only_agent_changes_nothing_but_the_teams_notes() {
+    let world = world();
+    world.write("workspace/draft", "text\n");
+    let append = |path| {
+        format!(
+            r#"sarctl call scienceevolve_append_file '{{"path": "{path}", "content": "x"}}' > /dev/null"#
+        )
+    };
+    let script = format!(
+        "cat draft; touch new; echo x >> draft; {}; {}; mktemp > /dev/null",
+        append("draft"),
+        append("Memory.md")
+    );
+    let mut workflow = chain(&[("a", &script)], COMPLETE);
+    workflow["agents"]["a"]["permission"] = json!("read-only");
+    let run = world.start_run(&workflow);
+
+    world.wait(&run, 0);
+    assert_eq!(world.events(&run, "handoff.saved")[0]["message"], "text");
+    assert_eq!([world.lines("draft"), world.lines("Memory.md")], [["text"], ["x"]]);
+    assert!(!world.path("workspace/new").exists());
+}

@@ -169,3 +169,28 @@ fn slots_are_shared_by_all_runs_in_order_and_across_a_restart() {
     let times: Vec<_> = turns.collect();
     assert!(times.is_sorted(), "{times:#?}");
 }
+
+#[test]
+fn a_sleep_is_no_stall_keeps_its_end_across_a_restart_and_yields_to_a_message() {
+    let mut world = world();
+    world.start_daemon();
+    let sleep = |ms| format!(r#"sarctl call sleep '{{"durationMs": {ms}}}' >> outcomes; "#);
+    let mut workflow =
+        chain(&[("a", &(sleep(1500) + "read _ < gate; " + &sleep(43_200_000)))], COMPLETE);
+    workflow["agents"]["a"]["idleLimits"] = json!({"toolSeconds": 1});
+    let gate = world.gate("gate");
+    let run = world.start_run(&workflow);
+    world.await_event(&run, "agent.sleeping");
+    world.kill_daemon();
+    world.start_daemon();
+    drop(gate.arrival());
+    world.json(&["send", &run, "Wake up."]);
+
+    assert_eq!(
+        (&world.wait(&run, 0)["turns"], world.events(&run, "agent.sleeping").len()),
+        (&json!(2), 2)
+    );
+    let [whole, cut] = &json_lines(&world, "outcomes")[..] else { panic!("two sleeps") };
+    assert_eq!(whole["output"], json!({"remainingMs": 0, "interruptedBecause": null}));
+    assert!(cut["output"]["remainingMs"].as_u64().unwrap() > 43_000_000, "{cut}");
+}

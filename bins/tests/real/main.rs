@@ -1,32 +1,92 @@
 //! Tests against real programs. `.ci/real` installs those and runs these in a sealed environment.
 #![allow(clippy::unwrap_used)]
 
-mod codex;
+mod conformance;
 mod full_disk;
 mod samples;
+mod teams;
 
-use sar_testkit::{World, model::ScriptedModel};
+use sar_testkit::{
+    World,
+    model::{Reply, ScriptedModel},
+};
+use serde_json::{Value, json};
 
 const KEY: &str = "sk-dummy-0123456789";
 
+/// DSH's acp profile, as an ACP agent that takes its model from the variables that SAR sets.
+const DSH_AS_ACP: &str = r#"
+model='{"api": "openai-completions", "baseURL": "'$OPENAI_BASE_URL'", "apiKeyEnv": "OPENAI_API_KEY",
+  "models": [{"id": "'$SAR_MODEL'", "contextWindow": 256000, "maxTokens": 16384}]}'
+echo '[{"id": "llm-pi-ai", "config": {"providers": {"sar": '$model'}}},
+  {"id": "acp", "config": {"provider": "sar", "model": "'$SAR_MODEL'"}}]' > ~/patch.yml
+DSH_HOME=~/.dsh DSH_TELEMETRY_DISABLED=1 DSH_PERMISSION_MODE=danger-full-access exec dsh --profile acp --patch ~/patch.yml
+"#;
+
+/// A harness under test.
+struct Subject(String);
+
+impl Subject {
+    fn named(name: &str) -> Self {
+        Self(name.replace('_', "-"))
+    }
+
+    fn is_acp(&self) -> bool {
+        self.0 == "acp"
+    }
+
+    /// With a daemon, and `model` as its gateway.
+    fn world(&self, model: &ScriptedModel, env: &[(&str, &str)]) -> World {
+        let mut world = world();
+        env.iter().chain(&[("KEY", KEY)]).for_each(|(name, value)| world.set_env(name, value));
+        world.start_daemon();
+        let protocol = match &*self.0 {
+            "codex" => "responses",
+            "claude-code" => "anthropic-messages",
+            _ => "chat-completions",
+        };
+        add_gateway(&world, model, protocol);
+        world
+    }
+
+    fn main_alone(&self) -> Value {
+        let command = self.is_acp().then_some(["bash", "-c", DSH_AS_ACP]);
+        json!({"agents": {"main": {"harness": self.0, "command": command, "skills": []}}, "orchestration": {
+            "agents": [],
+            "input": {"source": "input", "target": "main"},
+            "termination": {"agent": "main", "condition": "Done.", "decisionBy": "main", "automatic": false},
+        }})
+    }
+}
+
 fn world() -> World {
-    let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
     assert_eq!(
-        interfaces.lines().skip(1).count(),
+        routes.lines().skip(1).count(),
         0,
         "real harnesses run only without a network: use .ci/real"
     );
     World::new(env!("CARGO_BIN_EXE_sarctl"))
 }
 
-/// With a daemon, and `model` as its gateway.
-fn world_with(model: &ScriptedModel, env: &[(&str, &str)]) -> World {
-    let mut world = world();
-    world.set_env("KEY", KEY);
-    env.iter().for_each(|(name, value)| world.set_env(name, value));
-    world.start_daemon();
+fn add_gateway(world: &World, model: &ScriptedModel, protocol: &str) {
     let options =
-        ["--protocol", "responses", "--model", "scripted", "--key-env", "KEY", "--allow-local"];
-    world.json(&[&["gateway", "add", "local", "--url", &model.url][..], &options].concat());
-    world
+        ["--protocol", protocol, "--model", "scripted", "--key-env", "KEY", "--allow-local"];
+    world.json(&[&["gateway", "add", protocol, "--url", &model.url][..], &options].concat());
+}
+
+fn shell(command: &str) -> Reply {
+    Reply::Shell(command.into())
+}
+
+fn say() -> Reply {
+    Reply::Say("That is all.".into())
+}
+
+fn complete() -> Reply {
+    Reply::Control("complete_project", json!({"rationale": "Done."}))
+}
+
+fn ask() -> Reply {
+    Reply::Control("request_user", json!({"message": "Go on?"}))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sar_testkit::model::{INPUT_TOKENS, OUTPUT_TOKENS, Reply, ScriptedModel};
 use serde_json::json;
 
-use crate::{KEY, world, world_with};
+use crate::{KEY, Subject, world};
 
 fn sample(name: &str) -> String {
     let folder =
@@ -58,7 +58,7 @@ fn the_evolution_sample_runs_two_batches_on_codex() {
             ],
         })
     });
-    let world = world_with(&model, &[]);
+    let world = Subject::named("codex").world(&model, &[]);
     world.write("workspace/task.sh", "echo 0\n");
 
     let ran = world.sarctl(&[

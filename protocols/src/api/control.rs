@@ -97,6 +97,16 @@ input! {
         pub limit: Option<usize>,
     }
 
+    pub struct Sleep {
+        /// Up to 12 hours.
+        #[schemars(range(min = 1, max = 43_200_000))]
+        pub duration_ms: u64,
+    }
+
+    pub struct ServerRef {
+        pub name: String,
+    }
+
     pub struct StateList {
         /// Without it: the project, its Agents, groups and nodes.
         pub kind: Option<ObjectKind>,
@@ -152,6 +162,16 @@ output! {
     pub struct Accepted {
         /// What follows from the call.
         pub message: String,
+    }
+
+    pub struct Slept {
+        pub remaining_ms: u64,
+        pub interrupted_because: Option<String>,
+    }
+
+    pub struct ServerLaunch {
+        pub argv: Vec<String>,
+        pub env: std::collections::BTreeMap<String, String>,
     }
 
     pub struct ArtifactSlice {

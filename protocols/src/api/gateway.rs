@@ -25,6 +25,16 @@ input! {
         #[serde(default)]
         pub web_search: bool,
     }
+
+    pub struct AddCredential {
+        #[schemars(length(min = 1, max = 2000))]
+        pub url: String,
+        #[schemars(length(min = 1, max = 8192))]
+        pub key: String,
+        /// Allows a loopback address or plain HTTP.
+        #[serde(default)]
+        pub allow_local: bool,
+    }
 }
 
 output! {

@@ -34,6 +34,9 @@ input! {
         pub unconfined: bool,
         /// The caller's `PATH`, locale and toolchain variables, for the Agents instead of the daemon's.
         pub environment: Option<BTreeMap<String, String>>,
+        /// The values of the variables that `envFrom` names. They are sealed.
+        #[serde(default)]
+        pub server_variables: BTreeMap<String, String>,
     }
 
     pub struct RunRef {

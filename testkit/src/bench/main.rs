@@ -1,6 +1,7 @@
-//! The "durable steps" benchmark; docs/performance.md has the method.
-//! `sar-bench [REPEATS]` prints the medians. Its data goes beneath `TMPDIR`, which must be a real disk.
+//! SAR's benchmarks; docs/performance.md has the method.
+//! `sar-bench [REPEATS]` prints the medians. `TMPDIR` must be on a real disk.
 
+mod turns;
 mod worker;
 
 use std::{
@@ -19,24 +20,44 @@ const SHORT_RUN: u64 = 100;
 
 fn main() {
     let argument = std::env::args().nth(1);
-    if argument.as_deref() == Some("worker") {
-        return tokio::runtime::Runtime::new().unwrap().block_on(worker::serve());
+    match argument.as_deref() {
+        Some("worker") => return tokio::runtime::Runtime::new().unwrap().block_on(worker::serve()),
+        Some("agent") => return turns::instant_agent(),
+        _ => {}
     }
     let mut samples = BTreeMap::<_, Vec<f64>>::new();
     for _ in 0..argument.map_or(5, |repeats| repeats.parse().expect("usage: sar-bench [REPEATS]")) {
-        for (figure, value) in one_run_then_a_crash().into_iter().chain(many_runs()) {
+        let steps = one_run_then_a_crash().into_iter().chain(many_runs());
+        for (figure, value) in steps.chain(turns::warm_turns()).chain(turns::command_turns()) {
             samples.entry(figure).or_default().push(value);
         }
     }
-    for (figure, mut values) in samples {
-        values.sort_by(f64::total_cmp);
-        println!(
-            "{figure:<44} {:>9.1}  ({:.1} to {:.1})",
-            values[values.len() / 2],
-            values[0],
-            values[values.len() - 1]
-        );
+    for (figure, values) in samples {
+        let (least, most) =
+            values.iter().fold((f64::MAX, 0.0), |(least, most), it| (it.min(least), it.max(most)));
+        println!("{figure:<42} {:>9.2}  ({least:.2} to {most:.2})", median(values));
     }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Two such Agents take `steps` turns between them (one, or an even number), and then Main.
+fn ping_pong(agent: &Value, steps: u64) -> Value {
+    let to = |target| json!([{"target": target, "kind": "strong"}]);
+    let rounds = json!({"id": "steps", "from": "pong", "to": "ping", "maxIterations": steps / 2, "exitTo": "main"});
+    json!({
+        "agents": {"main": agent, "ping": agent, "pong": agent},
+        "orchestration": {
+            "agents": [{"name": "ping"}, {"name": "pong"}],
+            "input": {"source": "input", "target": "ping"},
+            "routes": {"ping": to(if steps > 1 { "pong" } else { "main" }), "pong": to("ping")},
+            "loops": Vec::from_iter((steps > 1).then_some(rounds)),
+            "termination": {"agent": "main", "condition": "All steps are made.", "decisionBy": "main", "automatic": false},
+        },
+    })
 }
 
 fn one_run_then_a_crash() -> [(&'static str, f64); 2] {

@@ -69,22 +69,9 @@ pub async fn serve() {
     }
 }
 
-/// A Loop of two Agents, entered in mid-round for an odd count. Main's closing turn is not counted.
+/// Main's closing turn is not counted.
 async fn run(runtime: Arc<Runtime>, steps: u64) -> u64 {
-    let (agent, strong) =
-        (json!({"harness": "steps"}), |target| json!([{"target": target, "kind": "strong"}]));
-    let mut workflow = json!({
-        "agents": {"main": agent, "ping": agent, "pong": agent},
-        "orchestration": {
-            "agents": [{"name": "ping"}, {"name": "pong"}],
-            "input": {"source": "input", "target": if steps.is_multiple_of(2) { "ping" } else { "pong" }},
-            "routes": {"ping": strong("pong"), "pong": strong(if steps > 1 { "ping" } else { "main" })},
-            "termination": {"agent": "main", "condition": "All steps are made.", "decisionBy": "main", "automatic": false},
-        },
-    });
-    if steps > 1 {
-        workflow["orchestration"]["loops"] = json!([{"id": "steps", "from": "pong", "to": "ping", "maxIterations": steps / 2, "exitTo": "main"}]);
-    }
+    let workflow = crate::ping_pong(&json!({"harness": "steps"}), steps);
     let started: RunStarted = runtime
         .call("run.start", json!({"workflow": workflow, "requirement": "Make steps."}))
         .await

@@ -3,6 +3,8 @@
 mod control;
 mod objects;
 mod observe;
+mod servers;
+mod sleep;
 mod start;
 mod steer;
 
@@ -10,7 +12,7 @@ use sar_runtime::funnel::{Capability, OPERATE};
 
 use crate::{
     Tree,
-    identity::{ASK, COMPLETE, DISPLAY, ROUTE, WORK},
+    identity::{ASK, COMPLETE, DISPLAY, EQUIP, ROUTE, WORK},
 };
 
 pub fn capabilities(tree: &Tree) -> Vec<Capability> {
@@ -61,6 +63,10 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Appends text to a workspace file, such as Memory.md, exactly once.";
         read "scienceevolve_read_published_artifact", WORK, control::read_artifact,
             "Reads part of a published text file, after checking its size and hash.";
+        write "sleep", WORK, sleep::sleep,
+            "Waits without spending anything. It returns early if the user writes or pauses the run.";
+        read "server.launch", EQUIP, servers::launch,
+            "Tells how to start one of this Agent's stdio MCP servers.";
         read "state_list", WORK, objects::list,
             "Lists the run's objects of one kind, newest first. A report is a turn's whole handoff.";
         read "state_get", WORK, objects::get,

@@ -7,11 +7,12 @@ use sar_protocols::{
         control::{Display, DisplayItem, ObjectKind, RouteToAgent, StatePatch},
     },
     text::suggest,
+    workflow::Permission,
 };
 use sar_runtime::Draft;
 
 use crate::{
-    lease::Fence,
+    lease::{Fence, MEMORY_FILE},
     project::{Action, Decision, Event, Run, state::OpenTurn},
 };
 
@@ -22,6 +23,18 @@ const MAX_NOTES_BYTES: usize = 64 << 10;
 pub fn acting_agent(run: &Run, turn: TurnId, fence: Fence) -> Result<Name, Fault> {
     run.lease.check(turn, fence)?;
     Ok(run.open_turns[&turn].agent.clone())
+}
+
+/// SAR writes for no Agent what it could not write itself, except for the team's notes.
+pub fn check_append(run: &Run, agent: &Name, path: &str) -> Result<(), Fault> {
+    if run.spec.workflow.agents[agent].permission == Permission::ReadOnly && path != MEMORY_FILE {
+        return Err(Fault::new(
+            Code::PermissionDenied,
+            format!("{agent} is read-only"),
+            format!("It may append only to {MEMORY_FILE}."),
+        ));
+    }
+    Ok(())
 }
 
 pub fn stage(

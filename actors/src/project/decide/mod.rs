@@ -6,7 +6,7 @@ mod routing;
 mod turns;
 mod user;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sar_protocols::{
     Fault, Name, TaskId, Timestamp, TurnId,
@@ -51,6 +51,13 @@ pub enum Command {
         call: String,
         path: String,
         offset: u64,
+    },
+
+    BeginSleep {
+        turn: TurnId,
+        fence: Fence,
+        call: String,
+        duration: Duration,
     },
 
     Send {
@@ -111,8 +118,15 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
         }
         Command::BeginAppend { turn, fence, call, path, offset } => {
             let agent = control::acting_agent(run, turn, fence)?;
+            control::check_append(run, &agent, &path)?;
             if !run.open_turns[&turn].appends.contains_key(&call) {
                 run.emit(Event::AppendBegun { agent, turn, call, path, offset });
+            }
+        }
+        Command::BeginSleep { turn, fence, call, duration } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            if !run.open_turns[&turn].sleeps.contains_key(&call) {
+                run.emit(Event::SleepBegun { agent, turn, call, until: run.now() + duration });
             }
         }
         Command::Send { message, mode } => user::send(run, message, mode)?,

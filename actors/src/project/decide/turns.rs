@@ -132,7 +132,7 @@ impl Ended<'_> {
             }
             _ => handoff,
         };
-        let is_silent = handoff.trim().is_empty() && run.spec.gateways.contains_key(agent);
+        let is_silent = handoff.trim().is_empty() && run.spec.equipment.contains_key(agent);
         to_agent(run, agent, AgentEvent::TurnCompleted { turn, usage });
         run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path: task.path, handoff });
         let messages = open.messages;

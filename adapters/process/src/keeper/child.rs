@@ -1,12 +1,13 @@
 //! The kept process, from its start to the death of its last descendant.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::process::CommandExt,
     },
+    path::Path,
     process::{ChildStdin, Command, Stdio},
     time::{Duration, Instant},
 };
@@ -67,12 +68,17 @@ impl Kept {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
 
+        let files = spec.files.clone();
         // SAFETY: the keeper has only one thread yet, so the forked child can find no lock held.
         #[allow(unsafe_code)]
         unsafe {
             command.pre_exec(move || {
                 marker.put_on_this_process()?;
                 restriction.take().map_or(Ok(()), Restriction::enforce)?;
+                for (path, content) in &files {
+                    Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)?;
+                    fs::write(path, content)?;
+                }
                 Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             });
         }

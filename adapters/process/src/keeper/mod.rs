@@ -83,6 +83,7 @@ fn keep(dir: &Path) -> io::Result<()> {
 
     let exit = match started {
         Ok((_workspace, mut child)) => {
+            relay.iter().for_each(|relay| hub.record(&Frame::Relaying(relay.address.clone())));
             hub.serve(listener, spec.token, child.take_stdin());
             relay.into_iter().for_each(relay::Relay::serve);
             child.watch(&hub, spec.grace)?

@@ -21,6 +21,7 @@ const MAX_CONNECTIONS: usize = 64;
 const RECONNECT_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Relay {
+    pub address: String,
     listener: TcpListener,
     data_dir: Arc<PathBuf>,
 }
@@ -32,15 +33,15 @@ pub fn open(spec: &mut Spec) -> io::Result<Option<Relay>> {
     }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let address = listener.local_addr()?.to_string();
-    for argument in &mut spec.argv {
-        *argument = argument.replace(RELAY_ADDRESS, &address);
+    for text in spec.argv.iter_mut().chain(spec.files.iter_mut().map(|(_, content)| content)) {
+        *text = text.replace(RELAY_ADDRESS, &address);
     }
     for (_, value) in &mut spec.env {
         if let Some(text) = value.to_str() {
             *value = text.replace(RELAY_ADDRESS, &address).into();
         }
     }
-    Ok(Some(Relay { listener, data_dir: Arc::new(spec.data_dir.clone()) }))
+    Ok(Some(Relay { address, listener, data_dir: Arc::new(spec.data_dir.clone()) }))
 }
 
 impl Relay {

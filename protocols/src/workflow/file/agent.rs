@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-words!(Permission { Workspace, Compute, Yolo });
+words!(Permission { Workspace, Compute, Yolo, ReadOnly });
 words!(DecisionBy { Main, Agent });
 words!(ReasoningEffort { Low, Medium, High, Xhigh });
 

@@ -17,7 +17,7 @@ macro_rules! words {
     ($name:ident { $first:ident $(, $rest:ident)* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        #[serde(rename_all = "lowercase")]
+        #[serde(rename_all = "kebab-case")]
         pub enum $name { #[default] $first, $($rest),* }
     };
 }

@@ -1,34 +1,31 @@
 //! Ties each model-backed Agent to a harness, a gateway and a model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sar_protocols::{
     Code, Fault, Name,
-    api::StartRun,
+    api::{Gateway, StartRun},
     text::{join, suggest},
     workflow::{HARNESSES, Permission, Workflow, file::WorkflowFile},
 };
 
-use crate::{Ports, Tree, project::RunSpec};
+use crate::{
+    Ports, Tree,
+    project::{Binding, RunSpec},
+};
 
 pub fn apply_overrides(
     workflow: &mut Workflow,
     input: &StartRun,
     ports: &Ports,
 ) -> Result<(), Fault> {
-    let known = || {
-        HARNESSES
-            .into_iter()
-            .chain(ports.harnesses.keys().map(|name| &**name))
-            .filter(|name| *name != "command")
-    };
-    if let Some(typed) =
-        input.harness.as_deref().filter(|typed| !known().any(|name| name == *typed))
-    {
-        let choices: std::collections::BTreeSet<_> = known().collect();
+    let all = HARNESSES.into_iter().chain(ports.harnesses.keys().map(|name| &**name));
+    // These two run an Agent's own command, which no option gives.
+    let known: BTreeSet<_> = all.filter(|name| !["command", "acp"].contains(name)).collect();
+    if let Some(typed) = input.harness.as_deref().filter(|typed| !known.contains(typed)) {
         return Err(Fault::invalid(
-            format!("`{typed}` is not a harness for a model"),
-            suggest(typed, choices),
+            format!("`{typed}` is not a harness that --harness can choose"),
+            suggest(typed, known),
         ));
     }
     for agent in workflow.agents.values_mut().filter(|agent| agent.harness != "command") {
@@ -38,57 +35,84 @@ pub fn apply_overrides(
     Ok(())
 }
 
-/// Returns each Agent's gateway. What a gateway lacks is switched off, with a warning.
+/// Gives each Agent the chosen gateway, or else the first whose protocol its harness speaks.
+/// What the two lack is switched off, with a warning.
 pub async fn bind(
     tree: &Tree,
     file: &WorkflowFile,
     workflow: &mut Workflow,
     input: &StartRun,
     warnings: &mut Vec<String>,
-) -> Result<BTreeMap<Name, String>, Fault> {
-    let protocols = |harness: &str| tree.services.ports.harnesses[harness].protocols();
+) -> Result<BTreeMap<Name, Binding>, Fault> {
+    let harnesses = &tree.services.ports.harnesses;
     let agents: Vec<_> = workflow
         .agents
         .iter_mut()
-        .filter(|(_, agent)| !protocols(&agent.harness).is_empty())
+        .filter(|(_, agent)| !harnesses[&agent.harness].protocols().is_empty())
         .collect();
     if agents.is_empty() && input.gateway.is_none() {
         return Ok(BTreeMap::new());
     }
-    let gateway = tree.gateway(input.gateway.as_deref()).await?;
-    let (mut bound, mut without_search, mut without_option) =
-        (BTreeMap::new(), Vec::new(), Vec::new());
+    let gateways = candidates(tree.gateways().await?, input.gateway.as_deref())?;
+    let (mut bound, mut remarks) = (BTreeMap::new(), BTreeMap::<String, Vec<&Name>>::new());
     for (name, agent) in agents {
-        let spoken = protocols(&agent.harness);
-        if !spoken.contains(&gateway.protocol) {
-            return Err(Fault::new(
-                Code::Unsupported,
-                format!(
-                    "{name} needs protocol translation, which this version of SAR lacks: {} does not speak {}",
-                    agent.harness, gateway.protocol
-                ),
-                format!("Use a gateway with --protocol {}.", join(spoken)),
-            ));
-        }
+        let harness = &harnesses[&agent.harness];
+        let gateway = match gateways
+            .iter()
+            .find(|gateway| harness.protocols().contains(&gateway.protocol))
+        {
+            Some(gateway) => gateway,
+            None if harness.brings_its_own_model() => continue,
+            None => {
+                let protocol = harness.protocols()[0];
+                let (code, problem) = match &gateways[..] {
+                    [] => (Code::ValidationFailed, "there is no gateway yet".into()),
+                    _ => (
+                        Code::Unsupported,
+                        format!(
+                            "{} speaks only {protocol}; this version of SAR has no protocol translation",
+                            agent.harness
+                        ),
+                    ),
+                };
+                let hint = format!(
+                    "Add one: sarctl gateway add NAME --url URL --protocol {protocol} --model M --key-env VAR"
+                );
+                return Err(Fault::new(code, format!("{name} needs a model, and {problem}"), hint));
+            }
+        };
+        let mut remark = |applies: bool, text: String| {
+            remarks.entry(text).or_default().extend(applies.then_some(name))
+        };
+        remark(
+            gateway.name != gateways[0].name,
+            format!("Using gateway {}, since the default's protocol will not do", gateway.name),
+        );
+        remark(
+            agent.web_search && !harness.has_web_search(),
+            format!("Going without web search, which {} lacks", agent.harness),
+        );
+        agent.web_search &= harness.has_web_search();
+        remark(
+            agent.web_search && !gateway.web_search,
+            format!("Gateway {} declares no web search; going without", gateway.name),
+        );
+        agent.web_search &= gateway.web_search;
+        let has_option =
+            file.agents.get(name).is_some_and(|given| given.gateway_reasoning_option.is_some());
+        remark(
+            has_option,
+            format!("Gateway {} declares no reasoning options; going without", gateway.name),
+        );
+
         agent.model.get_or_insert_with(|| gateway.model.clone());
-        if agent.web_search && !gateway.web_search {
-            agent.web_search = false;
-            without_search.push(name);
-        }
-        if file.agents.get(name).is_some_and(|given| given.gateway_reasoning_option.is_some()) {
-            without_option.push(name);
-        }
-        bound.insert(name.clone(), gateway.name.clone());
+        bound.insert(
+            name.clone(),
+            Binding { gateway: gateway.name.clone(), protocol: gateway.protocol },
+        );
     }
-    for (what, names) in [("web search", without_search), ("reasoning options", without_option)] {
-        if !names.is_empty() {
-            warnings.push(format!(
-                "Gateway {} declares no {what}; going without for {}.",
-                gateway.name,
-                join(names)
-            ));
-        }
-    }
+    let remarks = remarks.into_iter().filter(|(_, names)| !names.is_empty());
+    warnings.extend(remarks.map(|(remark, names)| format!("{remark}: {}.", join(names))));
     Ok(bound)
 }
 
@@ -102,4 +126,15 @@ pub fn unconfined_warning(spec: &RunSpec) -> Option<String> {
     (!free.is_empty()).then(|| {
         format!("Not confined ({why}), and so able to do whatever you can: {}.", join(free))
     })
+}
+
+fn candidates(all: Vec<Gateway>, chosen: Option<&str>) -> Result<Vec<Gateway>, Fault> {
+    let Some(chosen) = chosen else { return Ok(all) };
+    match all.iter().find(|gateway| gateway.name == chosen) {
+        Some(gateway) => Ok(vec![gateway.clone()]),
+        None => Err(Fault::invalid(
+            format!("there is no gateway `{chosen}`"),
+            suggest(chosen, all.iter().map(|gateway| &*gateway.name)),
+        )),
+    }
 }

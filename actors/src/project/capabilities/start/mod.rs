@@ -1,6 +1,7 @@
 //! Starting a run: everything that can be refused is refused before the run exists.
 
 mod binding;
+mod equipment;
 mod unbuilt;
 mod workspace;
 
@@ -14,6 +15,7 @@ use sar_protocols::{
 };
 use sar_runtime::{Durable, blocking, funnel::Call};
 
+use self::equipment::Outfitter;
 use crate::{
     Tree,
     lease::Input,
@@ -42,6 +44,23 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     binding::apply_overrides(&mut workflow, &input, &services.ports)?;
     let mut warnings = unbuilt::check(&file, &workflow, &services.ports)?;
     let gateways = binding::bind(&tree, &file, &mut workflow, &input, &mut warnings).await?;
+    let (missing_skills, shared_variables) = Default::default();
+    let mut outfitter = Outfitter {
+        run: id,
+        file: &file,
+        input: &input,
+        services: &services,
+        missing_skills,
+        shared_variables,
+    };
+    let modelled = workflow
+        .agents
+        .iter()
+        .filter(|(_, agent)| !services.ports.harnesses[&agent.harness].protocols().is_empty());
+    let equipment = modelled
+        .map(|(name, agent)| Ok((name.clone(), outfitter.equip(name, agent)?)))
+        .collect::<Result<_, Fault>>()?;
+    warnings.extend(outfitter.warnings());
     let listed = file.inputs.iter().map(|entry| {
         let source = input.workflow_dir.as_deref().unwrap_or(Path::new("")).join(entry.path());
         require_absolute(&source).map(|()| Input { source, name: entry.name().map(Into::into) })
@@ -66,16 +85,18 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         workspace: root.clone(),
         inputs: Vec::new(),
         gateways,
+        equipment,
         unconfined: input.unconfined,
         environment: input.environment,
     });
     for (name, agent) in &spec.workflow.agents {
-        let seat = Seat { run: spec.clone(), name: name.clone(), run_dir: services.dir.run(id) };
+        let seat = Seat { run: spec.clone(), name: name.clone(), data_dir: services.dir.clone() };
         services.ports.harnesses[&agent.harness].check(&seat)?;
     }
     warnings.extend(binding::unconfined_warning(&spec));
 
-    let prepared = blocking(move || workspace::prepare(&root, id, &inputs, &services)).await?;
+    let prepared =
+        blocking(move || workspace::prepare(&root, id, &inputs, &file, &services)).await?;
     Arc::make_mut(&mut spec).inputs = prepared.inputs;
     let started = RunStarted { id, workspace: spec.workspace.clone(), warnings };
 

@@ -31,7 +31,6 @@ pub fn check(
     needs(file.search_tree.is_some(), "searchTree", "the search tree");
     needs(file.budget.is_some(), "budget", "budgets");
 
-    let mut builtin_skills = BTreeSet::new();
     for (name, agent) in &workflow.agents {
         let harness = &agent.harness;
         needs(
@@ -42,20 +41,6 @@ pub fn check(
         if let Some(given) = file.agents.get(name) {
             needs(given.experiment_mcp, &format!("agents.{name}.experimentMcp"), "experiments");
             needs(given.placement.is_some(), &format!("agents.{name}.placement"), "placement");
-            needs(
-                !given.mcp_servers.is_empty(),
-                &format!("agents.{name}.mcpServers"),
-                "MCP servers",
-            );
-        }
-        if ports.harnesses.get(harness).is_some_and(|harness| !harness.protocols().is_empty()) {
-            let skills = || agent.skills.iter().chain(&agent.auto_skills);
-            builtin_skills.extend(skills().filter(|skill| skill.starts_with("builtin:")));
-            needs(
-                skills().any(|skill| !skill.starts_with("builtin:")),
-                &format!("agents.{name}.skills"),
-                "skills",
-            );
         }
     }
     if !missing.is_empty() {
@@ -67,12 +52,6 @@ pub fn check(
     }
 
     let mut warnings = Vec::new();
-    if !builtin_skills.is_empty() {
-        warnings.push(format!(
-            "Going without these skills, which are not installed: {}.",
-            join(builtin_skills)
-        ));
-    }
     if graph.is_some_and(|graph| graph.allow_main_reconfiguration) {
         warnings.push(
             "Main cannot reconfigure the workflow: this version of SAR has no apply_workflow."

@@ -4,9 +4,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sar_protocols::{Fault, OrFault, RunId};
+use sar_protocols::{Fault, OrFault, RunId, workflow::file::WorkflowFile};
 use sar_runtime::{DataDir, files};
 
+use super::equipment::unpack_bundles;
 use crate::{
     lease::{DirectoryLock, Input, MEMORY_FILE, copy_inputs},
     services::Services,
@@ -65,11 +66,14 @@ pub fn prepare(
     root: &Path,
     run: RunId,
     inputs: &[Input],
+    file: &WorkflowFile,
     services: &Services,
 ) -> Result<Prepared, Fault> {
     let run_dir = services.dir.run(run);
     let is_new = !run_dir.exists();
-    let prepared = fill(root, run, inputs, services);
+    let unpacked =
+        unpack_bundles(file, &services.dir.bundles(run)).or_fault("unpack the workflow's bundles");
+    let prepared = unpacked.and_then(|()| fill(root, run, inputs, services));
     if prepared.is_err() && is_new {
         // No record names this folder, and it holds nothing but copies.
         let _ = fs::remove_dir_all(run_dir);

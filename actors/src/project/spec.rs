@@ -1,0 +1,67 @@
+//! All that is fixed when a run starts.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use sar_protocols::{
+    Name, RunId,
+    api::{Protocol, Text},
+    workflow::Workflow,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub id: RunId,
+    pub title: String,
+    pub requirement: Text,
+    pub workflow: Workflow,
+    pub workflow_dir: Option<PathBuf>,
+    pub workspace: PathBuf,
+    pub inputs: Vec<String>,
+    /// For each Agent that reaches its model through SAR.
+    pub gateways: BTreeMap<Name, Binding>,
+    /// For each model-backed Agent.
+    pub equipment: BTreeMap<Name, Equipment>,
+    pub unconfined: bool,
+    pub environment: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub gateway: String,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Equipment {
+    pub skills: Vec<Skill>,
+    pub servers: Vec<Server>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Skill {
+    pub name: String,
+    pub folder: PathBuf,
+    /// Whether `text` is all of its SKILL.md, or only the description by which a model may choose it.
+    pub is_loaded: bool,
+    pub text: String,
+}
+
+/// An MCP server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    /// Fit for a tool's name and a URL.
+    pub name: String,
+    pub kind: ServerKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ServerKind {
+    Url(String),
+    Program { argv: Vec<String>, sealed_env: BTreeMap<String, serde_bytes::ByteBuf> },
+}
+
+/// What the variables of a run's servers are sealed under.
+pub fn secret_id(run: RunId) -> String {
+    format!("run/{run}")
+}

@@ -1,0 +1,120 @@
+//! The harnesses' programs: the versions that SAR is tested with, and how to find and install them.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+pub struct Program {
+    pub harness: &'static str,
+    pub executable: &'static str,
+    /// Overrides the search for it.
+    pub variable: &'static str,
+    pub tested_version: &'static str,
+    package: Package,
+}
+
+enum Package {
+    Npm(&'static str),
+    /// With the version as Python spells it.
+    Python(&'static str),
+}
+
+pub const PROGRAMS: [Program; 4] = [
+    Program {
+        harness: "codex",
+        executable: "codex",
+        variable: "SAR_CODEX_BIN",
+        tested_version: "0.177.4",
+        package: Package::Npm("@openai/codex"),
+    },
+    Program {
+        harness: "claude-code",
+        executable: "claude",
+        variable: "SAR_CLAUDE_CODE_BIN",
+        tested_version: "2.1.358",
+        package: Package::Npm("@anthropic-ai/claude-code"),
+    },
+    Program {
+        harness: "pi",
+        executable: "pi",
+        variable: "SAR_PI_BIN",
+        tested_version: "1.11.0",
+        package: Package::Npm("@earendil-works/pi-coding-agent"),
+    },
+    Program {
+        harness: "dsh",
+        executable: "dsh",
+        variable: "SAR_DSH_BIN",
+        tested_version: "0.2.1-rc.2",
+        package: Package::Python("deepseek-harness-runtime-bin==0.2.1rc2"),
+    },
+];
+
+impl Program {
+    pub fn of(harness: &str) -> Option<&'static Self> {
+        PROGRAMS.iter().find(|program| program.harness == harness)
+    }
+
+    /// The one that the variable names, or else the one that SAR installed, or else one on the `PATH`.
+    pub fn find(&self, installed: &Path, search_path: &OsStr) -> Option<PathBuf> {
+        let named =
+            std::env::var_os(self.variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let own = || {
+            Some(self.installed_executable(installed)).filter(|_| self.receipt(installed).exists())
+        };
+        which::which_in(
+            named.or_else(own).unwrap_or(self.executable.into()),
+            Some(search_path),
+            "/",
+        )
+        .ok()
+    }
+
+    /// The commands that install the tested version. [`Self::receipt`] is to be created after them.
+    pub fn installation(&self, installed: &Path) -> Vec<Vec<String>> {
+        let folder = self.folder(installed).to_string_lossy().into_owned();
+        let words = |words: &[&str]| words.iter().map(|word| word.to_string()).collect();
+        match self.package {
+            Package::Npm(name) => {
+                let pinned = format!("{name}@{}", self.tested_version);
+                let install = words(&[
+                    "npm",
+                    "install",
+                    "--prefix",
+                    &folder,
+                    "--ignore-scripts",
+                    "--no-audit",
+                    "--no-fund",
+                    &pinned,
+                ]);
+                // No dependency's script runs, but Claude Code's own puts its binary in place.
+                let finish = words(&["node", &format!("{folder}/node_modules/{name}/install.cjs")]);
+                [install]
+                    .into_iter()
+                    .chain((self.harness == "claude-code").then_some(finish))
+                    .collect()
+            }
+            Package::Python(pinned) => {
+                vec![
+                    words(&["python3", "-m", "venv", &folder]),
+                    words(&[&format!("{folder}/bin/pip"), "install", "--quiet", pinned]),
+                ]
+            }
+        }
+    }
+
+    /// Exists once an installation is whole.
+    pub fn receipt(&self, installed: &Path) -> PathBuf {
+        self.folder(installed).join("installed")
+    }
+
+    fn installed_executable(&self, installed: &Path) -> PathBuf {
+        let bin = if matches!(self.package, Package::Npm(_)) { "node_modules/.bin" } else { "bin" };
+        self.folder(installed).join(bin).join(self.executable)
+    }
+
+    fn folder(&self, installed: &Path) -> PathBuf {
+        installed.join(format!("{}-{}", self.harness, self.tested_version))
+    }
+}

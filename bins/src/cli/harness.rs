@@ -1,0 +1,185 @@
+//! Finding, installing and trying the harnesses' programs.
+
+use std::{path::Path, process::Stdio, time::Duration};
+
+use sar_harness::programs::{PROGRAMS, Program};
+use sar_protocols::{
+    Code, Fault, OrFault,
+    api::{Cancel, RunStarted, StartRun, Status},
+    text::suggest,
+};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::{
+    Context,
+    arguments::HarnessAction,
+    daemon, follow,
+    output::{Exit, table},
+    start::environment,
+};
+
+const VERSION_PATIENCE: Duration = Duration::from_secs(30);
+const PROBE_PATIENCE: Duration = Duration::from_secs(300);
+const PROBE_FILE: &str = "probe.txt";
+
+pub async fn execute(context: &Context, action: HarnessAction) -> Result<Exit, Fault> {
+    match action {
+        HarnessAction::List => list(context).await,
+        HarnessAction::Install { harness } => install(context, program(&harness)?).await,
+        HarnessAction::Probe { harness, model, gateway } => {
+            probe(context, program(&harness)?, model, gateway).await
+        }
+    }
+}
+
+fn program(harness: &str) -> Result<&'static Program, Fault> {
+    let advice = || suggest(harness, PROGRAMS.iter().map(|program| program.harness));
+    Program::of(harness).ok_or_else(|| {
+        Fault::invalid(format!("`{harness}` is not a harness with a program of its own"), advice())
+    })
+}
+
+async fn list(context: &Context) -> Result<Exit, Fault> {
+    let (installed, search_path) =
+        (context.dir()?.harnesses(), std::env::var_os("PATH").unwrap_or_default());
+    let mut found = Vec::new();
+    for program in &PROGRAMS {
+        let path = program.find(&installed, &search_path);
+        let version = match &path {
+            Some(path) => version_of(path).await,
+            None => None,
+        };
+        let tested = version.as_deref() == Some(program.tested_version);
+        let path = path.map(|path| path.to_string_lossy().into_owned());
+        found.push(json!({"name": program.harness, "found": path.is_some(), "path": path, "version": version, "tested": tested, "testedVersion": program.tested_version}));
+    }
+    Ok(context.output.show(&found, |found| {
+        let rows = found.iter().map(|it| {
+            let cell = |key: &str, absent: &str| it[key].as_str().unwrap_or(absent).to_owned();
+            let tested = if it["tested"] == true {
+                "yes".into()
+            } else {
+                format!("no ({} is)", cell("testedVersion", ""))
+            };
+            [cell("name", ""), cell("version", "-"), tested, cell("path", "not found")]
+        });
+        table(
+            [["HARNESS", "VERSION", "TESTED", "PROGRAM"].map(String::from)].into_iter().chain(rows),
+        )
+    }))
+}
+
+/// Asked in a scratch home, since some harnesses write there even for this.
+async fn version_of(program: &Path) -> Option<String> {
+    let home = tempfile::tempdir().ok()?;
+    let mut command = Command::new(program);
+    command
+        .arg("--version")
+        .env_clear()
+        .envs(environment())
+        .env("HOME", home.path())
+        .env("DSH_HOME", home.path());
+    let output = tokio::time::timeout(
+        VERSION_PATIENCE,
+        command.stdin(Stdio::null()).kill_on_drop(true).output(),
+    )
+    .await
+    .ok()?
+    .ok()?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    said.split_whitespace()
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+        .map(Into::into)
+}
+
+async fn install(context: &Context, program: &Program) -> Result<Exit, Fault> {
+    // Only the daemon may set up a data directory.
+    daemon::ensure(context).await?;
+    let installed = context.dir()?.harnesses();
+    // A Python environment remembers its path, so that must be the real one.
+    let installed = installed.canonicalize().unwrap_or(installed);
+    let receipt = program.receipt(&installed);
+    for step in program.installation(&installed).iter().filter(|_| !receipt.exists()) {
+        context.output.note(step.join(" "));
+        let status = Command::new(&step[0])
+            .args(&step[1..])
+            .stdin(Stdio::null())
+            .stdout(std::io::stderr())
+            .status()
+            .await;
+        if !status
+            .or_fault(format_args!("run {}, which installs {}", step[0], program.harness))?
+            .success()
+        {
+            return Err(Fault::new(
+                Code::HandlerError,
+                format!("{} could not install {}", step[0], program.harness),
+                "Its output says why.",
+            ));
+        }
+    }
+    std::fs::write(&receipt, "").or_fault("record the installation")?;
+    let report = json!({"name": program.harness, "version": program.tested_version});
+    Ok(context
+        .output
+        .show(&report, |_| format!("{} {} is installed.", program.harness, program.tested_version)))
+}
+
+/// A real run of one turn, in which the model must use its shell and a control tool.
+async fn probe(
+    context: &Context,
+    program: &Program,
+    model: Option<String>,
+    gateway: Option<String>,
+) -> Result<Exit, Fault> {
+    let workflow = json!({
+        "agents": {"main": {"harness": program.harness, "skills": [], "permission": "workspace"}},
+        "orchestration": {
+            "agents": [],
+            "input": {"source": "input", "target": "main"},
+            "allowUserIntervention": false,
+            "termination": {"agent": "main", "condition": format!("{PROBE_FILE} exists."), "decisionBy": "main", "automatic": false},
+        },
+    });
+    let requirement =
+        format!("Run `touch {PROBE_FILE}` in your shell, then call complete_project.");
+    let title = Some(format!("Probe of {}", program.harness));
+    let start = StartRun {
+        workflow,
+        requirement,
+        title,
+        model,
+        gateway,
+        environment: Some(environment()),
+        ..StartRun::default()
+    };
+    let client = daemon::ensure(context).await?;
+    let RunStarted { id, workspace, .. } = client.call("run.start", start).await?;
+
+    let status = follow::at_rest(&client, &id.to_string(), Some(PROBE_PATIENCE)).await?;
+    let problem = match (status.summary.status, status.summary.needs_user) {
+        (Status::Completed, _) if workspace.join(PROBE_FILE).exists() => {
+            let report =
+                json!({"ok": true, "name": program.harness, "run": id, "usage": status.usage});
+            return Ok(context.output.show(&report, |_| {
+                format!(
+                    "{} works: it ran a shell command and called a control tool.",
+                    program.harness
+                )
+            }));
+        }
+        (Status::Completed, _) => "its shell command had no effect".into(),
+        (_, need) => {
+            client
+                .call::<Value>("run.cancel", Cancel { run: id.to_string(), ..Cancel::default() })
+                .await?;
+            need.map_or("it did not finish in time".into(), |need| need.reason)
+        }
+    };
+    Err(Fault::new(
+        Code::HandlerError,
+        format!("{} failed its probe: {problem}", program.harness),
+        format!("See: sarctl logs {id}"),
+    ))
+}
