@@ -82,6 +82,11 @@ impl DataDir {
         self.0.join("harnesses")
     }
 
+    /// The credentials of the logins that SAR keeps, a folder for each harness.
+    pub fn logins(&self) -> PathBuf {
+        self.0.join("logins")
+    }
+
     fn runs(&self) -> PathBuf {
         self.0.join("runs")
     }

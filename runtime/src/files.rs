@@ -36,6 +36,13 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Makes `link` lead to `target`, in place of whatever file it was.
+pub fn relink(link: &Path, target: &Path) -> io::Result<()> {
+    link.parent().map_or(Ok(()), fs::create_dir_all)?;
+    unless_missing(fs::remove_file(link))?;
+    std::os::unix::fs::symlink(target, link)
+}
+
 /// Reads a missing file as success, for clean-ups that may run twice.
 pub fn unless_missing(result: io::Result<()>) -> io::Result<()> {
     result

@@ -20,6 +20,8 @@ pub struct RunSpec {
     pub inputs: Vec<String>,
     /// For each Agent that reaches its model through SAR.
     pub gateways: BTreeMap<Name, Binding>,
+    /// For each Agent that uses a subscription instead, its profile.
+    pub logins: BTreeMap<Name, PathBuf>,
     /// For each model-backed Agent.
     pub equipment: BTreeMap<Name, Equipment>,
     pub unconfined: bool,

@@ -68,6 +68,10 @@ impl Seat {
         self.run.equipment.get(&self.name)
     }
 
+    pub fn login(&self) -> Option<&PathBuf> {
+        self.run.logins.get(&self.name)
+    }
+
     pub fn run_dir(&self) -> PathBuf {
         self.data_dir.run(self.run.id)
     }

@@ -1,5 +1,7 @@
 //! The port through which a harness runs programs that outlive the daemon.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use sar_protocols::{Fault, TurnId};
 use serde::{Deserialize, Serialize};
@@ -43,6 +45,8 @@ pub struct Launch {
     /// Paths and contents. They are written under its confinement, so no link that it has planted
     /// in its home can lead them anywhere that it could not write itself.
     pub files: Vec<(String, String)>,
+    /// Symbolic links and their targets, made in the same way.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// Gives it a loopback port to the daemon that stays open while the daemon restarts.
     pub relay: bool,
 }

@@ -1,6 +1,7 @@
-//! The operator's settings, in a stream of their own: gateways, and sealed keys.
+//! The operator's settings, in a stream of their own: gateways, logins and sealed keys.
 
 mod endpoint;
+mod login;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
 
+pub(crate) use self::login::Login;
 pub use self::upstreams::Upstreams;
 use crate::{Tree, root::RootMessage};
 
@@ -35,13 +37,16 @@ pub(crate) struct Settings {
     /// The first is the default.
     gateways: Vec<SealedGateway>,
     credentials: BTreeMap<String, ByteBuf>,
+    logins: BTreeMap<String, Login>,
 }
 
-/// Each adds an entry, or replaces the one of its name.
+/// Saving replaces an entry of the same name.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum SettingsEvent {
     GatewaySaved(SealedGateway),
     CredentialSaved { id: String, sealed: ByteBuf },
+    LoginSaved { harness: String, login: Login },
+    LoginRemoved { harness: String },
 }
 
 impl Replayable for Settings {
@@ -56,6 +61,10 @@ impl Replayable for Settings {
                     None => self.gateways.push(saved.clone()),
                 }
             }
+            SettingsEvent::LoginSaved { harness, login } => {
+                drop(self.logins.insert(harness.clone(), login.clone()))
+            }
+            SettingsEvent::LoginRemoved { harness } => drop(self.logins.remove(harness)),
             SettingsEvent::CredentialSaved { id, sealed } => {
                 drop(self.credentials.insert(id.clone(), sealed.clone()))
             }
@@ -130,10 +139,11 @@ impl Tree {
     }
 }
 
-pub(crate) fn capabilities(tree: &Tree) -> [Capability; 3] {
+pub(crate) fn capabilities(tree: &Tree) -> [Capability; 4] {
     let add =
         "Adds a model endpoint, or replaces the one of that name. The first one is the default.";
     let list = "Lists the gateways, without their keys.";
+    let login = "Has a harness's Agents use the subscription whose credentials are in this folder.";
     let credential = "Seals the bearer token that SAR sends to the MCP server at exactly this URL.";
     [
         Capability::write("gateway.add", add, OPERATE, tree.clone(), add_gateway),
@@ -144,6 +154,7 @@ pub(crate) fn capabilities(tree: &Tree) -> [Capability; 3] {
             tree.clone(),
             async |tree: Tree, _, Nothing {}| Ok(Gateways { gateways: tree.gateways().await? }),
         ),
+        Capability::write("login.set", login, OPERATE, tree.clone(), login::set),
         Capability::write("credential.add", credential, OPERATE, tree.clone(), add_credential),
     ]
 }

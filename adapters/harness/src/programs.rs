@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use sar_actors::session::process::Launch;
+
 pub struct Program {
     pub harness: &'static str,
     pub executable: &'static str,
@@ -12,6 +14,37 @@ pub struct Program {
     pub variable: &'static str,
     pub tested_version: &'static str,
     package: Package,
+    pub login: Option<Login>,
+}
+
+/// How a harness signs in. Each Agent keeps a home of its own, and only the profile, the folder with
+/// the credentials, is shared. The harnesses lock it among themselves when they refresh a token.
+pub struct Login {
+    pub arguments: &'static [&'static str],
+    /// The credentials' file in the profile.
+    pub file: &'static str,
+    way_in: WayIn,
+}
+
+enum WayIn {
+    /// A link to the file, from this folder of the home.
+    LinkFrom(&'static str),
+    /// This variable names the profile.
+    Variable(&'static str),
+}
+
+impl Login {
+    /// Leads the harness from `home` to the profile.
+    pub fn lead_to(&self, profile: &Path, home: &Path, launch: &mut Launch) {
+        match self.way_in {
+            WayIn::LinkFrom(folder) => {
+                launch.links.push((home.join(folder).join(self.file), profile.join(self.file)))
+            }
+            WayIn::Variable(name) => {
+                launch.env.push((name.into(), profile.to_string_lossy().into()))
+            }
+        }
+    }
 }
 
 enum Package {
@@ -27,6 +60,11 @@ pub const PROGRAMS: [Program; 4] = [
         variable: "SAR_CODEX_BIN",
         tested_version: "0.177.4",
         package: Package::Npm("@openai/codex"),
+        login: Some(Login {
+            arguments: &["login"],
+            file: "auth.json",
+            way_in: WayIn::LinkFrom(".codex"),
+        }),
     },
     Program {
         harness: "claude-code",
@@ -34,6 +72,11 @@ pub const PROGRAMS: [Program; 4] = [
         variable: "SAR_CLAUDE_CODE_BIN",
         tested_version: "2.1.358",
         package: Package::Npm("@anthropic-ai/claude-code"),
+        login: Some(Login {
+            arguments: &["auth", "login"],
+            file: ".credentials.json",
+            way_in: WayIn::Variable("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
+        }),
     },
     Program {
         harness: "pi",
@@ -41,6 +84,12 @@ pub const PROGRAMS: [Program; 4] = [
         variable: "SAR_PI_BIN",
         tested_version: "1.11.0",
         package: Package::Npm("@earendil-works/pi-coding-agent"),
+        // It signs in only from its interactive screen, with /login.
+        login: Some(Login {
+            arguments: &[],
+            file: "auth.json",
+            way_in: WayIn::LinkFrom(".pi/agent"),
+        }),
     },
     Program {
         harness: "dsh",
@@ -48,6 +97,7 @@ pub const PROGRAMS: [Program; 4] = [
         variable: "SAR_DSH_BIN",
         tested_version: "0.2.1-rc.2",
         package: Package::Python("deepseek-harness-runtime-bin==0.2.1rc2"),
+        login: None,
     },
 ];
 

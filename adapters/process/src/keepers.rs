@@ -117,12 +117,14 @@ impl Keepers {
                         .cloned(),
                 )
                 .collect(),
+            profile: seat.login().cloned(),
             accelerators: permission == Permission::Compute,
         });
         Spec {
             argv: launch.argv,
             env: env.into_iter().collect(),
             files: launch.files,
+            links: launch.links,
             run: seat.run.id,
             workspace: seat.run.workspace.clone(),
             confinement,

@@ -19,6 +19,7 @@ pub struct Spec {
     pub argv: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
     pub files: Vec<(String, String)>,
+    pub links: Vec<(PathBuf, PathBuf)>,
     pub run: RunId,
     pub workspace: PathBuf,
     pub confinement: Option<Confinement>,
@@ -37,6 +38,8 @@ pub struct Confinement {
     /// Inside `hidden`.
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// Writable, but for links: programs outside the confinement write here too, and would follow one.
+    pub profile: Option<PathBuf>,
     pub accelerators: bool,
 }
 

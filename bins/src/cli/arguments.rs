@@ -212,6 +212,18 @@ pub enum HarnessAction {
     List,
     /// Installs the tested version into the data directory
     Install { harness: String },
+    /// Signs in to a subscription, which that harness's Agents then use instead of a gateway
+    Login {
+        harness: String,
+        /// Registers this folder, where the harness is signed in already
+        #[arg(long, value_name = "DIR")]
+        profile: Option<PathBuf>,
+        /// For the harness's own login command
+        #[arg(last = true, conflicts_with = "profile")]
+        arguments: Vec<String>,
+    },
+    /// Has a harness's new runs use gateways again; the credentials are kept
+    Logout { harness: String },
     /// Runs one real turn that must use a shell and a control tool
     Probe {
         harness: String,

@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::{
     Context,
     arguments::HarnessAction,
-    daemon, follow,
+    daemon, follow, login,
     output::{Exit, table},
     start::environment,
 };
@@ -27,6 +27,10 @@ pub async fn execute(context: &Context, action: HarnessAction) -> Result<Exit, F
     match action {
         HarnessAction::List => list(context).await,
         HarnessAction::Install { harness } => install(context, program(&harness)?).await,
+        HarnessAction::Login { harness, profile, arguments } => {
+            login::login(context, program(&harness)?, profile, arguments).await
+        }
+        HarnessAction::Logout { harness } => login::logout(context, program(&harness)?).await,
         HarnessAction::Probe { harness, model, gateway } => {
             probe(context, program(&harness)?, model, gateway).await
         }

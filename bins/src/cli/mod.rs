@@ -7,6 +7,7 @@ mod follow;
 mod gateway;
 mod harness;
 mod inspect;
+mod login;
 mod output;
 mod sard;
 mod source;

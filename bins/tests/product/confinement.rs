@@ -41,7 +41,7 @@ fn a_confined_agent_works_in_its_own_places_and_nowhere_else() {
         ("helper", "touch $(dirname $(command -v sarctl))/planted"),
         ("variable", "env | grep sk-planted"),
         ("daemon-environment", &format!("cat /proc/{sard}/environ")),
-        ("operator", "sarctl list || env -u SAR_TOKEN sarctl list"),
+        ("operator", "sarctl list || sarctl harness logout codex || env -u SAR_TOKEN sarctl list"),
         ("capability", "grep 'CapEff:.*[1-9a-f]' /proc/self/status | grep -v 'CapEff:.0*$'"),
     ]);
     world.wait(&world.start_run(&chain(&[("a", &script)], COMPLETE)), 0);

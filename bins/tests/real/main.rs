@@ -3,6 +3,7 @@
 
 mod conformance;
 mod full_disk;
+mod logins;
 mod samples;
 mod teams;
 

@@ -26,6 +26,13 @@ input! {
         pub web_search: bool,
     }
 
+    pub struct SetLogin {
+        #[schemars(length(min = 1, max = 64))]
+        pub harness: String,
+        /// The absolute folder with its credentials. Without it, the harness goes back to gateways.
+        pub profile: Option<std::path::PathBuf>,
+    }
+
     pub struct AddCredential {
         #[schemars(length(min = 1, max = 2000))]
         pub url: String,

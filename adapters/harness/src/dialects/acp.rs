@@ -37,7 +37,7 @@ impl Dialect for Acp {
             env: pairs([
                 (&url, &setup.model_url()),
                 (&key, &setup.turn.token),
-                ("SAR_MODEL", setup.model()),
+                ("SAR_MODEL", setup.model().unwrap_or_default()),
             ]),
             ..Launch::default()
         }

@@ -39,27 +39,24 @@ impl Dialect for ClaudeCode {
             --permission-mode acceptEdits";
         let options = [
             format!("--{session_option}={}", setup.conversation()),
-            format!("--model={}", setup.model()),
             format!("--append-system-prompt-file={prompt_file}"),
             format!("--mcp-config={mcp_file}"),
             format!("--tools={tools}"),
             format!("--allowedTools={tools}{servers}"),
         ];
         let tool_ms = (TOOL_SECONDS * 1000).to_string();
-        Launch {
+        let mut launch = Launch {
             argv: words(fixed)
                 .chain(options)
+                .chain(setup.model().map(|model| format!("--model={model}")))
                 .chain(setup.effort().map(|effort| format!("--effort={effort}")))
                 .collect(),
             env: pairs([
-                ("ANTHROPIC_BASE_URL", &setup.model_url()),
-                ("ANTHROPIC_API_KEY", &setup.turn.token),
                 ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
                 ("DISABLE_TELEMETRY", "1"),
                 ("DISABLE_AUTOUPDATER", "1"),
                 ("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "1"),
                 ("CLAUDE_CODE_ATTRIBUTION_HEADER", "0"),
-                ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", &CONTEXT_TOKENS.to_string()),
                 ("CLAUDE_CODE_TMPDIR", &setup.seat.temporary_dir().to_string_lossy()),
                 // Its default of ten would hold a rejected key for three minutes. SAR retries too.
                 ("CLAUDE_CODE_MAX_RETRIES", "4"),
@@ -73,7 +70,16 @@ impl Dialect for ClaudeCode {
                 (&mcp_file, &setup.mcp_json(&json!({}))),
             ]),
             ..Launch::default()
+        };
+        if setup.protocol().is_some() {
+            launch.env.extend(pairs([
+                ("ANTHROPIC_BASE_URL", &setup.model_url()),
+                ("ANTHROPIC_API_KEY", &setup.turn.token),
+                // It takes a model that it does not know to have a million.
+                ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", &CONTEXT_TOKENS.to_string()),
+            ]));
         }
+        launch
     }
 
     fn greet(&mut self, exchange: &mut Exchange) {
@@ -134,6 +140,12 @@ impl Dialect for ClaudeCode {
                 exchange
                     .trace
                     .record(TraceKind::Notice, &format!("Retrying after {}", event["error"]));
+            }
+            "rate_limit_event" if event["rate_limit_info"]["status"] != "allowed" => {
+                exchange.trace.record(
+                    TraceKind::Notice,
+                    &format!("The subscription's quota: {}", event["rate_limit_info"]),
+                );
             }
             "result" => return Some(ending(event, exchange)),
             _ => {}

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use super::{call_text, items, result_text, text};
 use crate::resident::{Dialect, Exchange, PROMPT, Reach, Setup, TOOL_SECONDS, ToolServer};
 
+const QUOTA_NOTICE_PERCENT: f64 = 80.0;
+
 #[derive(Default)]
 pub struct Codex {
     native_turn: Option<String>,
@@ -27,7 +29,8 @@ impl Dialect for Codex {
         // JSON's strings, numbers and lists are also TOML's.
         let mut settings = json!({
             "model": setup.model(),
-            "model_provider": "sar",
+            "model_provider": setup.protocol().map(|_| "sar"),
+            "cli_auth_credentials_store": "file",
             "model_reasoning_effort": setup.effort(),
             "model_reasoning_summary": "auto",
             "web_search": if setup.seat.settings().web_search { "live" } else { "disabled" },
@@ -150,6 +153,16 @@ impl Codex {
         params: &Value,
         exchange: &mut Exchange,
     ) -> Option<Ending> {
+        if method == "account/rateLimits/updated" {
+            let used = ["primary", "secondary"]
+                .map(|window| params["rateLimits"][window]["usedPercent"].as_f64().unwrap_or(0.0));
+            let used =
+                used.into_iter().reduce(f64::max).filter(|used| *used >= QUOTA_NOTICE_PERCENT)?;
+            exchange.trace.record(
+                TraceKind::Notice,
+                &format!("{used:.0}% of the subscription's quota is used"),
+            );
+        }
         let turn = params["turnId"].as_str().or(params["turn"]["id"].as_str())?;
         if method == "turn/started" && params["threadId"].as_str() == exchange.native_id.as_deref()
         {

@@ -24,8 +24,15 @@ impl Dialect for Pi {
         let file = |name: &str| setup.in_home(&format!(".pi/agent/{name}"));
         let model = json!({"id": setup.model(), "reasoning": setup.effort().is_some(), "contextWindow": CONTEXT_TOKENS, "input": ["text", "image"]});
         let provider = json!({"baseUrl": setup.model_url(), "api": setup.pi_api(), "apiKey": format!("${}", env::TOKEN), "models": [model]});
+        let providers =
+            if setup.protocol().is_some() { json!({"sar": provider}) } else { json!({}) };
         let options = [
-            ("--model", Some(format!("sar/{}", setup.model()))),
+            (
+                "--model",
+                setup
+                    .model()
+                    .map(|model| setup.protocol().map_or(model.into(), |_| format!("sar/{model}"))),
+            ),
             ("--session-id", Some(setup.conversation())),
             ("--append-system-prompt", Some(file("system-prompt.md"))),
             ("--thinking", setup.effort()),
@@ -39,7 +46,7 @@ impl Dialect for Pi {
             argv: words("--mode rpc --no-approve").chain(options).collect(),
             env: pairs([("PI_OFFLINE", "1"), ("PI_TELEMETRY", "0")]),
             files: pairs([
-                (&file("models.json"), &json!({"providers": {"sar": provider}}).to_string()),
+                (&file("models.json"), &json!({"providers": providers}).to_string()),
                 (
                     &file("mcp.json"),
                     &setup.mcp_json(&json!({"exposure": "direct", "timeout": TOOL_SECONDS})),

@@ -12,6 +12,8 @@ use sar_actors::{
 use sar_protocols::{api::Protocol, env};
 use serde_json::{Value, json};
 
+use crate::programs::Program;
+
 /// The longest `sleep`, and a minute. The bridge also waits out a restart of the daemon.
 pub const TOOL_SECONDS: u64 = 12 * 60 * 60 + 60;
 pub const CONTEXT_TOKENS: u64 = 256_000;
@@ -35,14 +37,16 @@ pub enum Reach {
 }
 
 impl Setup<'_> {
-    pub fn model(&self) -> &str {
-        self.seat.settings().model.as_deref().unwrap_or_default()
+    /// Absent only without a gateway, where the harness has a default of its own.
+    pub fn model(&self) -> Option<&str> {
+        self.seat.settings().model.as_deref()
     }
 
     pub fn effort(&self) -> Option<String> {
         json!(self.seat.settings().reasoning_effort).as_str().map(Into::into)
     }
 
+    /// Absent when the Agent has no gateway.
     pub fn protocol(&self) -> Option<Protocol> {
         self.seat.run.gateways.get(&self.seat.name).map(|binding| binding.protocol)
     }
@@ -133,6 +137,11 @@ impl Setup<'_> {
     }
 
     pub(super) fn complete(&self, command: Vec<String>, mut launch: Launch) -> Launch {
+        let login =
+            Program::of(&self.seat.settings().harness).and_then(|program| program.login.as_ref());
+        if let Some((login, profile)) = login.zip(self.seat.login()) {
+            login.lead_to(profile, &self.seat.home(), &mut launch);
+        }
         launch.argv.splice(..0, command);
         launch.env.push((env::TOKEN.into(), self.turn.token.clone()));
         Launch { relay: true, ..launch }

@@ -68,7 +68,7 @@ impl Kept {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
 
-        let files = spec.files.clone();
+        let (files, links) = (spec.files.clone(), spec.links.clone());
         // SAFETY: the keeper has only one thread yet, so the forked child can find no lock held.
         #[allow(unsafe_code)]
         unsafe {
@@ -79,6 +79,9 @@ impl Kept {
                     Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)?;
                     fs::write(path, content)?;
                 }
+                links
+                    .iter()
+                    .try_for_each(|(link, target)| sar_runtime::files::relink(link, target))?;
                 Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             });
         }

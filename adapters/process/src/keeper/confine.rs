@@ -40,6 +40,10 @@ impl Restriction {
         let ruleset = empty_ruleset()?
             .add_rules(path_beneath_rules(readable, AccessFs::from_read(LANDLOCK)))?
             .add_rules(path_beneath_rules(&confinement.listable, AccessFs::ReadDir))?
+            .add_rules(path_beneath_rules(
+                &confinement.profile,
+                AccessFs::from_all(LANDLOCK) & !(AccessFs::MakeSym | AccessFs::Refer),
+            ))?
             .add_rules(path_beneath_rules(writable, AccessFs::from_all(LANDLOCK)))?;
         Ok(Self(ruleset))
     }

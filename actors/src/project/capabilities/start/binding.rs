@@ -1,6 +1,9 @@
 //! Ties each model-backed Agent to a harness, a gateway and a model.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use sar_protocols::{
     Code, Fault, Name,
@@ -12,6 +15,7 @@ use sar_protocols::{
 use crate::{
     Ports, Tree,
     project::{Binding, RunSpec},
+    settings::Login,
 };
 
 pub fn apply_overrides(
@@ -35,20 +39,52 @@ pub fn apply_overrides(
     Ok(())
 }
 
-/// Gives each Agent the chosen gateway, or else the first whose protocol its harness speaks.
+/// Gives each Agent its harness's login, if there is one and no gateway is chosen.
+pub async fn sign_in(
+    tree: &Tree,
+    workflow: &Workflow,
+    input: &StartRun,
+) -> Result<BTreeMap<Name, PathBuf>, Fault> {
+    let logins = if input.gateway.is_some() { BTreeMap::new() } else { tree.logins().await? };
+    let mut profiles = BTreeMap::new();
+    for (name, agent) in &workflow.agents {
+        let Some(Login { profile, holds_only_credentials }) = logins.get(&agent.harness) else {
+            continue;
+        };
+        if !holds_only_credentials && !input.unconfined && agent.permission != Permission::Yolo {
+            return Err(Fault::invalid(
+                format!(
+                    "{name} is confined, and must not be able to change the settings in {}",
+                    profile.display()
+                ),
+                format!(
+                    "Run `sarctl harness login {}` for a profile of SAR's own, or pass --gateway.",
+                    agent.harness
+                ),
+            ));
+        }
+        profiles.insert(name.clone(), profile.clone());
+    }
+    Ok(profiles)
+}
+
+/// Gives each other Agent the chosen gateway, or else the first whose protocol its harness speaks.
 /// What the two lack is switched off, with a warning.
 pub async fn bind(
     tree: &Tree,
     file: &WorkflowFile,
     workflow: &mut Workflow,
     input: &StartRun,
+    logins: &BTreeMap<Name, PathBuf>,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<Name, Binding>, Fault> {
     let harnesses = &tree.services.ports.harnesses;
     let agents: Vec<_> = workflow
         .agents
         .iter_mut()
-        .filter(|(_, agent)| !harnesses[&agent.harness].protocols().is_empty())
+        .filter(|(name, agent)| {
+            !logins.contains_key(*name) && !harnesses[&agent.harness].protocols().is_empty()
+        })
         .collect();
     if agents.is_empty() && input.gateway.is_none() {
         return Ok(BTreeMap::new());
@@ -76,7 +112,7 @@ pub async fn bind(
                     ),
                 };
                 let hint = format!(
-                    "Add one: sarctl gateway add NAME --url URL --protocol {protocol} --model M --key-env VAR"
+                    "Add one: sarctl gateway add NAME --url URL --protocol {protocol} --model M --key-env VAR\nOr use a subscription: sarctl harness login HARNESS"
                 );
                 return Err(Fault::new(code, format!("{name} needs a model, and {problem}"), hint));
             }

@@ -43,7 +43,9 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
 
     binding::apply_overrides(&mut workflow, &input, &services.ports)?;
     let mut warnings = unbuilt::check(&file, &workflow, &services.ports)?;
-    let gateways = binding::bind(&tree, &file, &mut workflow, &input, &mut warnings).await?;
+    let logins = binding::sign_in(&tree, &workflow, &input).await?;
+    let gateways =
+        binding::bind(&tree, &file, &mut workflow, &input, &logins, &mut warnings).await?;
     let (missing_skills, shared_variables) = Default::default();
     let mut outfitter = Outfitter {
         run: id,
@@ -85,6 +87,7 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         workspace: root.clone(),
         inputs: Vec::new(),
         gateways,
+        logins,
         equipment,
         unconfined: input.unconfined,
         environment: input.environment,

@@ -1,0 +1,59 @@
+//! Subscriptions. SAR records where a harness keeps its credentials, and never reads them.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use sar_protocols::{
+    Fault, OrFault,
+    api::{Nothing, SetLogin},
+};
+use sar_runtime::funnel::Call;
+use serde::{Deserialize, Serialize};
+
+use super::SettingsEvent;
+use crate::Tree;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Login {
+    pub profile: PathBuf,
+    /// Refreshing a token means writing in the profile. One that the user's own harness also takes
+    /// its settings from would let a confined Agent plant a hook there.
+    pub holds_only_credentials: bool,
+}
+
+impl Tree {
+    pub(crate) async fn logins(&self) -> Result<BTreeMap<String, Login>, Fault> {
+        Ok(self.settings().await?.logins)
+    }
+}
+
+pub(super) async fn set(
+    tree: Tree,
+    call: Call,
+    SetLogin { harness, profile }: SetLogin,
+) -> Result<Nothing, Fault> {
+    let Some(profile) = profile else {
+        return tree.save(SettingsEvent::LoginRemoved { harness }, call, Nothing {}).await;
+    };
+    let (reading, data) = (format!("read the profile {}", profile.display()), &tree.services.dir);
+    let profile = profile.canonicalize().or_fault(&reading)?;
+    let is_sars_own = profile == data.logins().join(&harness);
+    if !is_sars_own && (profile.starts_with(data.path()) || data.path().starts_with(&profile)) {
+        return Err(Fault::invalid(
+            format!("{} overlaps the data directory", profile.display()),
+            "Name the harness's own folder.",
+        ));
+    }
+    let mut names = fs::read_dir(&profile)
+        .or_fault(&reading)?
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let holds_only_credentials = is_sars_own
+        || names
+            .all(|name| ["auth.", "credentials.", ".lock"].iter().any(|part| name.contains(part)));
+    tree.save(
+        SettingsEvent::LoginSaved { harness, login: Login { profile, holds_only_credentials } },
+        call,
+        Nothing {},
+    )
+    .await
+}
