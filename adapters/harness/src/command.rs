@@ -83,7 +83,11 @@ impl Harness for CommandHarness {
 
 /// A path may lead to something that an earlier Agent builds, but a bare name can be looked up now.
 pub fn require_on_path(seat: &Seat) -> Result<(), Fault> {
-    let program = seat.settings().command.first().filter(|program| !program.contains('/'));
+    let program = seat
+        .settings()
+        .command
+        .first()
+        .filter(|program| !program.contains('/') && *program != "sarctl");
     match program.filter(|program| which::which_in(program, Some(seat.search_path()), "/").is_err())
     {
         Some(program) => Err(Fault::invalid(

@@ -84,9 +84,9 @@ pub const PROGRAMS: [Program; 4] = [
         variable: "SAR_PI_BIN",
         tested_version: "1.11.0",
         package: Package::Npm("@earendil-works/pi-coding-agent"),
-        // It signs in only from its interactive screen, with /login.
+        // The user adds the provider.
         login: Some(Login {
-            arguments: &[],
+            arguments: &["auth", "login"],
             file: "auth.json",
             way_in: WayIn::LinkFrom(".pi/agent"),
         }),

@@ -176,6 +176,7 @@ fn log_line(line: &TraceLine) -> String {
         TraceKind::Reasoning => '~',
         TraceKind::ToolStarted => '$',
         TraceKind::ToolEnded => '=',
+        TraceKind::Usage => '#',
         TraceKind::Stderr | TraceKind::Notice => '!',
     };
     // Indented, so that no Agent can write a line that passes for another's.

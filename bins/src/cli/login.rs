@@ -84,9 +84,6 @@ async fn sign_in(
         .iter()
         .try_for_each(|(link, target)| files::relink(link, target))
         .or_fault("link to the profile")?;
-    if login.arguments.is_empty() {
-        context.output.note(format_args!("In {harness}, enter /login, and quit when it is done."));
-    }
 
     let mut command = tokio::process::Command::new(executable);
     for elsewhere in ["CODEX_HOME", "CLAUDE_CONFIG_DIR", "PI_CODING_AGENT_DIR"] {

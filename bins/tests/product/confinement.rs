@@ -51,7 +51,7 @@ fn a_confined_agent_works_in_its_own_places_and_nowhere_else() {
 }
 
 #[test]
-fn yolo_lifts_the_confinement_and_is_named() {
+fn yolo_and_unconfined_lift_the_confinement_and_are_named() {
     let world = world();
     let mut workflow = chain(&[("a", "touch ../beside")], COMPLETE);
     workflow["agents"]["a"]["permission"] = json!("yolo");
@@ -61,6 +61,12 @@ fn yolo_lifts_the_confinement_and_is_named() {
         .sarctl(&["run", "flow", "-r", "x", "--workspace", "workspace"])
         .exits(0)
         .says("Not confined (yolo), and so able to do whatever you can: a.");
+    std::fs::remove_file(world.path("beside")).unwrap();
+
+    world.write("flow/workflow.json", chain(&[("a", "touch ../beside")], COMPLETE).to_string());
+    let unconfined =
+        world.sarctl(&["run", "flow", "-r", "x", "--workspace", "workspace", "--unconfined"]);
+    unconfined.exits(0).says("Not confined (--unconfined)");
     assert!(world.path("beside").exists());
 }
 

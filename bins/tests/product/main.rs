@@ -1,6 +1,7 @@
 //! The product as users meet it: the real binaries, keepers, kernel and disk.
 #![allow(clippy::unwrap_used)]
 
+mod acp;
 mod command_line;
 mod confinement;
 mod control_tools;

@@ -98,8 +98,11 @@ fn cancelling_ends_every_process_keeps_the_files_and_frees_the_workspace() {
             .says("another run is working in");
     }
 
+    let mut bystander = world.command("/bin/sleep", &["600"]).spawn().unwrap();
     world.json(&["cancel", &run]);
     assert_eq!(world.wait(&run, 4)["status"], "cancelled");
+    assert_eq!(bystander.try_wait().unwrap(), None);
+    bystander.kill().and_then(|()| bystander.wait()).unwrap();
     assert_eq!((world.children().len(), world.lines("inboxes").len()), (0, 1));
     world.sarctl(&["send", &run, "Hello?"]).exits(1).says("final");
     world.wait(&world.start_run(&chain(&[], COMPLETE)), 0);

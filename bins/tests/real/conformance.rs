@@ -30,6 +30,7 @@ conformance! {
         it_survives_sards_death_in_a_shell_command_a_control_call_and_a_model_request,
         it_resumes_after_an_interrupt_and_after_being_killed,
         an_idle_one_is_stopped_and_resumed_or_else_replaced,
+        its_text_is_live_and_a_silent_model_is_given_up_at_the_idle_limit,
         a_rejected_key_needs_the_user_and_is_not_repeated_back
     ] for codex, claude_code, pi, dsh, acp
 }
@@ -101,7 +102,7 @@ fn it_works_confined_with_its_equipment_and_stays_for_a_second_turn(subject: &Su
 
     let mut workflow = subject.main_alone();
     let settings = json!({
-        "instructions": "Speak like a pirate.", "reasoningEffort": "high", "skills": ["builtin:tidy"], "autoSkills": ["project:spare"],
+        "instructions": "Speak like a pirate.", "reasoningEffort": "high", "webSearch": true, "skills": ["builtin:tidy"], "autoSkills": ["project:spare"],
         "mcpServers": [{"name": "near", "project": "near"}, {"name": "far", "url": format!("{}/mcp", model.url)}],
     });
     settings
@@ -123,6 +124,10 @@ fn it_works_confined_with_its_equipment_and_stays_for_a_second_turn(subject: &Su
     for returned in ["Open the umbrella.", "swordfish", "mcp-secret"] {
         assert!(outputs.contains(returned), "no {returned} in {outputs}");
     }
+    let tools = model.requests()[0].body["tools"].to_string();
+    let has_search =
+        tools.contains(r#""type":"web_search""#) || tools.contains(r#""name":"WebSearch""#);
+    assert_eq!(has_search, ["codex", "claude-code"].contains(&&*subject.0));
     assert!(subject.is_acp() || first.contains("\"high\""), "the reasoning level was not sent");
     assert_eq!(
         (world.lines("notes").join(" "), world.path("workspace/planted").exists()),
@@ -278,4 +283,27 @@ fn a_rejected_key_needs_the_user_and_is_not_repeated_back(subject: &Subject) {
         "{status}"
     );
     assert!(!(status.to_string() + &world.sarctl(&["logs", &run]).stdout).contains(KEY));
+}
+
+fn its_text_is_live_and_a_silent_model_is_given_up_at_the_idle_limit(subject: &Subject) {
+    let model = scripted(vec![vec![Reply::Stall("So far so good.\nAnd".into())]]);
+    let world = subject.world(&model, &[]);
+    let mut workflow = subject.main_alone();
+    // Above the slowest harness's start, which counts as silence too.
+    workflow["agents"]["main"]["idleLimits"] =
+        json!({"modelSeconds": if subject.is_slow_to_start() { 20 } else { 8 }});
+    let run = world.start_run(&workflow);
+
+    world.wait(&run, 0);
+    let failure = &world.events(&run, "invocation.failed")[0];
+    assert!(
+        failure["data"]["kind"] == "transient"
+            && failure["message"].as_str().unwrap().starts_with("the model was silent"),
+        "{failure}"
+    );
+    let logs = world.sarctl(&["logs", &run]).says(&format!("~ {}", sar_testkit::model::THOUGHT));
+    // DSH's acp profile sends only whole texts, and no usage.
+    if !subject.is_acp() {
+        logs.says("main#1   So far so good.").says("output tokens");
+    }
 }

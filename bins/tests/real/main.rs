@@ -36,6 +36,10 @@ impl Subject {
         self.0 == "acp"
     }
 
+    fn is_slow_to_start(&self) -> bool {
+        self.is_acp() || self.0 == "dsh"
+    }
+
     /// With a daemon, and `model` as its gateway.
     fn world(&self, model: &ScriptedModel, env: &[(&str, &str)]) -> World {
         let mut world = world();
@@ -71,8 +75,16 @@ fn world() -> World {
 }
 
 fn add_gateway(world: &World, model: &ScriptedModel, protocol: &str) {
-    let options =
-        ["--protocol", protocol, "--model", "scripted", "--key-env", "KEY", "--allow-local"];
+    let options = [
+        "--protocol",
+        protocol,
+        "--model",
+        "scripted",
+        "--key-env",
+        "KEY",
+        "--allow-local",
+        "--web-search",
+    ];
     world.json(&[&["gateway", "add", protocol, "--url", &model.url][..], &options].concat());
 }
 

@@ -4,7 +4,7 @@ use super::{choice, input, output};
 use crate::{Name, Timestamp, TurnId};
 
 choice! {
-    pub enum TraceKind { Text, Reasoning, ToolStarted, ToolEnded, Stderr, Notice }
+    pub enum TraceKind { Text, Reasoning, ToolStarted, ToolEnded, Usage, Stderr, Notice }
 }
 
 input! {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    body::Bytes,
+    body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, StatusCode, Uri, header},
     response::{IntoResponse, Response},
     routing::post,
 };
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use sar_protocols::api::Protocol;
 use serde_json::{Value, json};
@@ -20,12 +21,16 @@ use serde_json::{Value, json};
 pub use self::request::ModelRequest;
 use self::wire::Output;
 
+pub const THOUGHT: &str = "Time to report.";
 pub const INPUT_TOKENS: u64 = 100;
 pub const OUTPUT_TOKENS: u64 = 10;
 
 #[derive(Clone, Debug)]
 pub enum Reply {
+    /// After reasoning, whose summary is [`THOUGHT`].
     Say(String),
+    /// Streams this text, and then never ends.
+    Stall(String),
     /// A call of whichever shell tool the harness offers.
     Shell(String),
     /// One of SAR's control tools.
@@ -97,8 +102,9 @@ async fn respond(
     };
     let (reply, request) =
         tokio::task::spawn_blocking(move || ((shared.script)(&request), request)).await.unwrap();
+    let stalls = matches!(reply, Reply::Stall(_));
     let output = match reply {
-        Reply::Say(text) => Output::Text(text),
+        Reply::Say(text) | Reply::Stall(text) => Output::Text(text),
         Reply::Shell(command) => request.shell_call(&command),
         Reply::Control(tool, arguments) => request.server_call("sar", tool, arguments),
         Reply::Tool(server, tool, arguments) => request.server_call(server, tool, arguments),
@@ -108,8 +114,13 @@ async fn respond(
             return (StatusCode::from_u16(status).unwrap(), Json(error)).into_response();
         }
     };
-    ([(header::CONTENT_TYPE, "text/event-stream")], wire::stream(protocol, number, output))
-        .into_response()
+    let (opening, closing) = wire::stream(protocol, number, output);
+    let closing =
+        stream::once(async move { if stalls { std::future::pending().await } else { closing } });
+    let body = Body::from_stream(
+        stream::iter([opening]).chain(closing).map(Ok::<_, std::convert::Infallible>),
+    );
+    ([(header::CONTENT_TYPE, "text/event-stream")], body).into_response()
 }
 
 async fn serve_mcp(headers: HeaderMap, Json(request): Json<Value>) -> Response {

@@ -164,6 +164,9 @@ impl Acp {
         if self.chunks.as_ref().is_some_and(|(gathered, _)| *gathered != kind) {
             self.flush(exchange);
         }
+        if kind == TraceKind::Text {
+            exchange.stream(text(&update["content"]["text"]));
+        }
         self.chunks.get_or_insert((kind, String::new())).1 += text(&update["content"]["text"]);
     }
 

@@ -125,6 +125,7 @@ impl Dialect for ClaudeCode {
                     (true, Some(exchange.setup.conversation()));
             }
             _ if !self.has_our_prompt => {}
+            "stream_event" => exchange.stream(text(&event["event"]["delta"]["text"])),
             "assistant" => {
                 exchange.say_blocks(&event["message"]["content"]);
                 blocks("tool_use").for_each(|call| {

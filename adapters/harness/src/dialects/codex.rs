@@ -173,6 +173,7 @@ impl Codex {
         }
         let item = &params["item"];
         match (method, text(&item["type"])) {
+            ("item/agentMessage/delta", _) => exchange.stream(text(&params["delta"])),
             ("item/completed", "agentMessage") => exchange.say(text(&item["text"])),
             ("item/completed", "reasoning") => items(&item["summary"])
                 .for_each(|part| exchange.trace.record(TraceKind::Reasoning, text(part))),

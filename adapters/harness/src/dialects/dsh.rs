@@ -15,6 +15,10 @@ use crate::resident::{
 
 const MAX_OUTPUT_TOKENS: u64 = 16_384;
 
+/// The profile reports only whole replies. This plugin passes on their pieces as they come.
+const STREAM_PLUGIN: &str = "export const apply = (context) => context.on('agent/assistant-stream', \
+    ({ frame }) => { process.stdout.write(JSON.stringify({ method: 'piece', params: frame }) + '\\n') })";
+
 #[derive(Default)]
 pub struct Dsh {
     /// It starts turns of its own when a background command ends, and those are not ours.
@@ -41,12 +45,14 @@ impl Dialect for Dsh {
         });
         // The prompt is a template, in which the user's own braces must stay text.
         let persona = setup.seat.system_prompt().replace("{{", "{\u{200b}{");
+        let plugin_file = setup.in_home(".dsh/sar-stream.mjs");
+        let plugins = servers.chain([json!({"id": "sar-stream", "name": plugin_file})]);
         let patch = json!([
             {"id": "llm-pi-ai", "config": {"providers": {"sar": provider}}},
             {"id": "system-prompt", "config": {"personaPrefix": persona}},
             // Its search goes to DeepSeek's own service, past the gateway.
             {"id": "tool-web", "disabled": true},
-            {"insert": servers.collect::<Vec<_>>()},
+            {"insert": plugins.collect::<Vec<_>>()},
         ]);
         let patch_file = setup.in_home(".dsh/sar-patch.yml");
         Launch {
@@ -57,7 +63,7 @@ impl Dialect for Dsh {
                 // The keeper confines it, and its own sandbox cannot start inside that.
                 ("DSH_PERMISSION_MODE", "danger-full-access"),
             ]),
-            files: pairs([(&patch_file, &patch.to_string())]),
+            files: pairs([(&patch_file, &patch.to_string()), (&plugin_file, STREAM_PLUGIN)]),
             ..Launch::default()
         }
     }
@@ -84,6 +90,9 @@ impl Dialect for Dsh {
                 if message["params"]["sessionId"].as_str() == exchange.native_id.as_deref() =>
             {
                 return self.on_event(&message["params"]["event"], exchange);
+            }
+            (Some("piece"), _) if message["params"]["chunk"]["type"] == "text-delta" => {
+                exchange.stream(text(&message["params"]["chunk"]["text"]))
             }
             (Some(_), Some(id)) => exchange.respond(id, None),
             (Some(_), None) => {}

@@ -95,6 +95,9 @@ impl Dialect for Pi {
                     json!({"type": "extension_ui_response", "id": event["id"], "cancelled": true});
                 exchange.send(&format!("response.{}", event["id"]), cancelled);
             }
+            ("message_update", _) if event["assistantMessageEvent"]["type"] == "text_delta" => {
+                exchange.stream(text(&event["assistantMessageEvent"]["delta"]))
+            }
             ("message_end", _) if event["message"]["role"] == "assistant" => {
                 self.last_reply = event["message"].clone();
                 exchange.say_blocks(&self.last_reply["content"]);

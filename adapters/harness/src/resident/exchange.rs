@@ -25,6 +25,8 @@ pub struct Exchange<'a> {
     /// Sent once the control tools have attached.
     pub(super) held_prompt: Option<Value>,
     last_words: String,
+    /// The text that is being streamed, and how much of it is in the trace.
+    streamed: (String, usize),
 }
 
 impl<'a> Exchange<'a> {
@@ -40,6 +42,7 @@ impl<'a> Exchange<'a> {
             outbox: Vec::new(),
             held_prompt: None,
             last_words: String::new(),
+            streamed: Default::default(),
         }
     }
 
@@ -79,10 +82,27 @@ impl<'a> Exchange<'a> {
         self.send(&format!("response.{id}"), response);
     }
 
-    /// The last thing that the model says is its handoff.
+    /// A piece of text as it arrives. Each line is traced when it is whole.
+    pub fn stream(&mut self, piece: &str) {
+        let (text, traced) = &mut self.streamed;
+        text.push_str(piece);
+        if let Some(end) = piece.rfind('\n').map(|at| text.len() - piece.len() + at + 1) {
+            text[*traced..end]
+                .lines()
+                .filter(|line| !line.trim().is_empty())
+                .for_each(|line| self.trace.record(TraceKind::Text, line));
+            *traced = end;
+        }
+    }
+
+    /// A whole text, streamed before or not. The last that the model says is its handoff.
     pub fn say(&mut self, text: &str) {
+        let (streamed, traced) = std::mem::take(&mut self.streamed);
+        let rest = text.strip_prefix(&streamed[..traced]).unwrap_or(text);
+        if !rest.trim().is_empty() {
+            self.trace.record(TraceKind::Text, rest);
+        }
         if !text.trim().is_empty() {
-            self.trace.record(TraceKind::Text, text);
             self.last_words = text.into();
         }
     }
@@ -104,10 +124,15 @@ impl<'a> Exchange<'a> {
     /// Adds the sum of the `input` fields, which is to include cached tokens, and the `output` field.
     pub fn count(&mut self, usage: &Value, input: &[&str], output: &str) {
         let tokens = |field: &str| usage[field].as_u64().unwrap_or(0);
-        self.usage += Usage {
-            input_tokens: input.iter().map(|field| tokens(field)).sum(),
-            output_tokens: tokens(output),
-        };
+        let (input_tokens, output_tokens) =
+            (input.iter().map(|field| tokens(field)).sum(), tokens(output));
+        if (input_tokens, output_tokens) != (0, 0) {
+            self.usage += Usage { input_tokens, output_tokens };
+            self.trace.record(
+                TraceKind::Usage,
+                &format!("{input_tokens} input and {output_tokens} output tokens"),
+            );
+        }
     }
 
     /// The next conversation starts afresh, and its Inbox is the handover.
