@@ -130,6 +130,13 @@ fn given_keys_replace_a_templates_defaults() {
 }
 
 #[test]
+fn a_whole_number_may_have_a_point() {
+    let document = with(looping(), "/orchestration/loops/0/maxIterations", json!(4.0));
+
+    assert_eq!(check(document).unwrap().workflow.root.loops[0].max_iterations, 4);
+}
+
+#[test]
 fn a_command_keeps_its_white_space_and_implies_its_harness() {
     let idea = &check(json!({"agents": {"idea": {"command": ["tr", " ", "\n"]}}}))
         .unwrap()

@@ -47,9 +47,13 @@ pub(super) async fn set(
         .or_fault(&reading)?
         .flatten()
         .map(|entry| entry.file_name().to_string_lossy().into_owned());
+    // The user's own harness looks in these even if it has left nothing there yet.
+    let is_a_home = [".codex", ".claude", ".pi/agent"].iter().any(|home| profile.ends_with(home));
     let holds_only_credentials = is_sars_own
-        || names
-            .all(|name| ["auth.", "credentials.", ".lock"].iter().any(|part| name.contains(part)));
+        || !is_a_home
+            && names.all(|name| {
+                ["auth.", "credentials.", ".lock"].iter().any(|part| name.contains(part))
+            });
     tree.save(
         SettingsEvent::LoginSaved { harness, login: Login { profile, holds_only_credentials } },
         call,

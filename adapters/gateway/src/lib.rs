@@ -18,6 +18,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{any, post},
 };
+use futures_util::{StreamExt, stream};
 use sar_actors::settings::Upstreams;
 use sar_protocols::{Code, Fault, api::Protocol, text::join};
 use secrecy::{ExposeSecret, SecretString};
@@ -26,6 +27,7 @@ use serde_json::json;
 use self::redact::Redactor;
 
 const MAX_REQUEST_BYTES: usize = 64 << 20;
+const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 /// Headers that belong to one hop, or carry a credential.
 const NOT_FORWARDED: [&str; 14] = [
@@ -84,7 +86,27 @@ async fn to_tool_server(
     request: Request,
 ) -> Result<Response, Refusal> {
     let (url, credential) = proxy.upstreams.tool_server(token(request.headers()), &name).await?;
-    proxy.forward(request, &url, credential, None).await
+    let response = proxy.forward(request, &url, credential, None).await?;
+    let is_events = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    Ok(if is_events { response.map(kept_alive) } else { response })
+}
+
+/// Adds comment lines to a silent event stream, which pi and DSH would give up after five minutes.
+fn kept_alive(body: Body) -> Body {
+    Body::from_stream(stream::unfold(
+        (body.into_data_stream(), true),
+        async |(mut chunks, is_between_lines)| {
+            let chunk = match tokio::time::timeout(KEEP_ALIVE, chunks.next()).await {
+                Ok(chunk) => chunk?,
+                Err(_) => Ok(if is_between_lines { ":\n" } else { "" }.into()),
+            };
+            let last_byte = chunk.as_ref().ok().and_then(|bytes| bytes.last().copied());
+            Some((chunk, (chunks, last_byte.map_or(is_between_lines, |byte| byte == b'\n'))))
+        },
+    ))
 }
 
 fn token(headers: &HeaderMap) -> &str {

@@ -23,6 +23,8 @@ pub struct Login {
     pub arguments: &'static [&'static str],
     /// The credentials' file in the profile.
     pub file: &'static str,
+    /// Whether that file can name commands, which whoever else uses the profile would then run.
+    pub can_name_commands: bool,
     way_in: WayIn,
 }
 
@@ -63,6 +65,7 @@ pub const PROGRAMS: [Program; 4] = [
         login: Some(Login {
             arguments: &["login"],
             file: "auth.json",
+            can_name_commands: false,
             way_in: WayIn::LinkFrom(".codex"),
         }),
     },
@@ -75,6 +78,7 @@ pub const PROGRAMS: [Program; 4] = [
         login: Some(Login {
             arguments: &["auth", "login"],
             file: ".credentials.json",
+            can_name_commands: false,
             way_in: WayIn::Variable("CLAUDE_SECURESTORAGE_CONFIG_DIR"),
         }),
     },
@@ -88,6 +92,7 @@ pub const PROGRAMS: [Program; 4] = [
         login: Some(Login {
             arguments: &["auth", "login"],
             file: "auth.json",
+            can_name_commands: true,
             way_in: WayIn::LinkFrom(".pi/agent"),
         }),
     },

@@ -18,9 +18,9 @@ for line in sys.stdin:
         send(id=2, method="elicitation/create", params={})
     elif message["id"] == 2:
         send(method="session/update", params={"update": {"sessionUpdate": "agent_message_chunk", "content": {"text": "Done."}}})
-        send(id=prompt, result={"stopReason": "end_turn"})
+        send(id=prompt, result={"stopReason": sys.argv[1]})
     elif "method" in message:
-        if message["method"] == "session/new" and sys.argv[1] == "attaches":
+        if message["method"] == "session/new" and sys.argv[1] != "ignores its tools":
             open(message["params"]["mcpServers"][0]["args"][2].split("=")[1], "w")
         send(id=message["id"], result={"sessionId": "only"})
 "#;
@@ -35,7 +35,7 @@ fn workflow(behaviour: &str) -> Value {
 #[test]
 fn no_question_of_an_agent_can_hang_its_turn() {
     let world = world();
-    world.wait(&world.start_run(&workflow("attaches")), 0);
+    world.wait(&world.start_run(&workflow("end_turn")), 0);
 
     let heard = json_lines(&world, "heard");
     assert_eq!(
@@ -56,5 +56,17 @@ fn an_agent_is_not_prompted_until_it_has_the_control_tools() {
     assert!(
         methods.contains(&json!("session/new")) && !methods.contains(&json!("session/prompt")),
         "{methods:?}"
+    );
+}
+
+#[test]
+fn a_reply_that_is_cut_short_is_no_handoff() {
+    let world = world();
+    let run = world.start_run(&workflow("max_tokens"));
+    world.await_event(&run, "invocation.failed");
+
+    assert_eq!(
+        world.events(&run, "invocation.failed")[0]["message"],
+        "the model stopped early: max_tokens"
     );
 }

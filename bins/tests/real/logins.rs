@@ -26,7 +26,13 @@ fn two_agents_share(harness: &str, model_name: &str, sign_in: impl FnOnce(&mut W
     });
     let mut world = world();
     sign_in(&mut world, &model.url);
-    world.write("flow/workflow.json", Subject::named(harness).main_alone().to_string());
+    let mut workflow = Subject::named(harness).main_alone();
+    if harness == "pi" {
+        world.write("flow/workflow.json", workflow.to_string());
+        world.sarctl(&["run", "flow", "-r", "x"]).exits(2).says("run commands as its other users");
+        workflow["agents"]["main"]["permission"] = json!("yolo");
+    }
+    world.write("flow/workflow.json", workflow.to_string());
     let runs = [(); 2]
         .map(|()| world.json(&["run", "flow", "-r", "x", "--model", model_name, "--detach"]));
 
@@ -103,9 +109,8 @@ fn pi_shares_a_registered_profile() {
 
 #[test]
 #[ignore = "needs Codex: run .ci/real"]
-fn a_profile_that_also_holds_settings_is_not_for_confined_agents() {
+fn the_users_everyday_profile_is_not_for_confined_agents() {
     let world = world();
-    world.write("home/.codex/config.toml", "");
     world.write("flow/workflow.json", Subject::named("codex").main_alone().to_string());
     world
         .sarctl(&["harness", "login", "codex", "--profile", "home/.codex"])

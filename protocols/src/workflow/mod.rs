@@ -42,7 +42,7 @@ pub fn check(
     own_harnesses: &[&str],
 ) -> Result<Checked, Fault> {
     let (mut document, prefix) = pick_preset(document, preset)?;
-    trim_strings(&mut document);
+    tidy(&mut document);
     let mut issues = FILE_SHAPE.check(&mut document);
     rules::explain_start_arguments(&mut issues);
 
@@ -90,7 +90,8 @@ fn library_presets(document: &mut Value) -> Result<Vec<Value>, Fault> {
     }
 }
 
-fn trim_strings(value: &mut Value) {
+/// Trims text, and reads `3.0` as the whole number that JSON says it is.
+fn tidy(value: &mut Value) {
     /// In programs and their arguments, white space has meaning.
     fn is_verbatim(key: &str, value: &Value) -> bool {
         match key {
@@ -102,11 +103,15 @@ fn trim_strings(value: &mut Value) {
     }
     match value {
         Value::String(text) if text.trim().len() < text.len() => *text = text.trim().into(),
-        Value::Array(items) => items.iter_mut().for_each(trim_strings),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15);
+            *number = whole.map_or_else(|| number.clone(), |whole| (whole as i64).into());
+        }
+        Value::Array(items) => items.iter_mut().for_each(tidy),
         Value::Object(object) => object
             .iter_mut()
             .filter(|(key, value)| !is_verbatim(key, value))
-            .for_each(|(_, value)| trim_strings(value)),
+            .for_each(|(_, value)| tidy(value)),
         _ => {}
     }
 }

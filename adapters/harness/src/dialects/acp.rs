@@ -122,10 +122,10 @@ impl Acp {
             }
             (PROMPT, None) => {
                 exchange.count(&result["usage"], &["inputTokens"], "outputTokens");
-                return Some(if result["stopReason"] == "cancelled" {
-                    Ending::stopped()
-                } else {
-                    exchange.completed()
+                return Some(match text(&result["stopReason"]) {
+                    "end_turn" => exchange.completed(),
+                    "cancelled" => Ending::stopped(),
+                    other => exchange.unfinished(other),
                 });
             }
             ("initialize", None) => {

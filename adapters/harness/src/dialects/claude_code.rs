@@ -20,6 +20,7 @@ impl Dialect for ClaudeCode {
     const NAME: &str = "claude-code";
     const PROTOCOLS: &[Protocol] = &[Protocol::AnthropicMessages];
     const HAS_WEB_SEARCH: bool = true;
+    const STARTS_OWN_TURNS: bool = true;
 
     fn launch(setup: &Setup) -> Launch {
         let (prompt_file, mcp_file) =

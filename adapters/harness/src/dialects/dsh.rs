@@ -28,6 +28,7 @@ pub struct Dsh {
 impl Dialect for Dsh {
     const NAME: &str = "dsh";
     const PROTOCOLS: &[Protocol] = ANY_PROTOCOL;
+    const STARTS_OWN_TURNS: bool = true;
 
     fn launch(setup: &Setup) -> Launch {
         let mut model = json!({"id": setup.model(), "contextWindow": CONTEXT_TOKENS, "maxTokens": MAX_OUTPUT_TOKENS});
@@ -163,7 +164,8 @@ impl Dsh {
                     "error" => {
                         exchange.model_failure(error["status"].as_u64(), text(&error["message"]))
                     }
-                    _ => exchange.completed(),
+                    "completed" => exchange.completed(),
+                    other => exchange.unfinished(other),
                 });
             }
             _ => {}

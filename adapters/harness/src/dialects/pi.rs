@@ -120,6 +120,7 @@ impl Dialect for Pi {
                 return Some(match text(&self.last_reply["stopReason"]) {
                     reason if reason == "aborted" || event["aborted"] == true => Ending::stopped(),
                     "error" => exchange.model_failure(None, text(&self.last_reply["errorMessage"])),
+                    "length" => exchange.unfinished("its reply reached the output limit"),
                     _ => exchange.completed(),
                 });
             }

@@ -37,30 +37,31 @@ pub async fn converse<D: Dialect>(
     }
 
     let (mut was_prompted, mut is_alive, mut is_stopping) = (false, true, false);
-    let (mut force_at, mut held_since) = (None, None);
+    let (mut force_at, ready_by) = (None, Instant::now() + TIME_TO_ATTACH);
     let mut ending = loop {
         // Most harnesses would run the turn without the control tools, and say nothing.
-        if let Some(prompt) =
-            exchange.held_prompt.take_if(|_| !is_new || was_prompted || setup.ready_file().exists())
-        {
+        if let Some(prompt) = exchange.held_prompt.take_if(|_| {
+            !stop.is_cancelled() && (!is_new || was_prompted || setup.ready_file().exists())
+        }) {
             exchange.send(PROMPT, prompt);
         }
         for (key, message) in std::mem::take(&mut exchange.outbox) {
             process.send(&key, format!("{message}\n").as_bytes(), false).await;
         }
         let frame = tokio::select! {
+            // What is in the spool has happened already, so it comes before any request to stop.
+            biased;
             frame = process.next() => frame?,
-            () = sleep(Duration::from_millis(2)), if exchange.held_prompt.is_some() => {
-                if held_since.get_or_insert_with(Instant::now).elapsed() > TIME_TO_ATTACH {
-                    break Ending::failed(FailureKind::Fatal, format!("{} has not attached the control tools", D::NAME));
-                }
-                continue;
-            }
             () = stop.cancelled(), if !is_stopping => {
                 let is_asked = was_prompted && dialect.interrupt(&mut exchange);
                 (is_stopping, force_at) = (true, Some(Instant::now() + TIME_TO_INTERRUPT * u32::from(is_asked)));
                 continue;
             }
+            () = sleep_until(ready_by), if is_new && !was_prompted && !is_stopping => {
+                let problem = format!("{} has not started and attached its tool servers in {} s", D::NAME, TIME_TO_ATTACH.as_secs());
+                break Ending::failed(FailureKind::Fatal, problem);
+            }
+            () = sleep(Duration::from_millis(2)), if exchange.held_prompt.is_some() && !is_stopping => continue,
             () = sleep_until(force_at.unwrap_or_else(Instant::now)), if force_at.is_some() => {
                 force_at = None;
                 process.stop().await;
@@ -97,9 +98,11 @@ pub async fn converse<D: Dialect>(
     }
 
     // A process that nobody will prompt again must be dead before the next writer starts.
-    let stays = is_alive
-        && seat.settings().session_persistence
-        && matches!(ending, Ending::Completed { .. });
+    // Between turns the proxy refuses a harness its model, but nothing stands between it and a login.
+    let could_work_unseen = D::STARTS_OWN_TURNS && seat.login().is_some();
+    let is_wanted =
+        seat.settings().session_persistence && matches!(ending, Ending::Completed { .. });
+    let stays = is_alive && is_wanted && !is_stopping && !could_work_unseen;
     let resident = stays.then(|| Residence { launched_by, offset: process.offset() });
     if is_alive && !stays {
         process.stop().await;

@@ -144,6 +144,11 @@ impl<'a> Exchange<'a> {
         Ending::Completed { handoff: clip(self.last_words.trim(), MAX_HANDOFF_CHARS).into() }
     }
 
+    /// The model stopped before it was done, so its last words are no handoff.
+    pub fn unfinished(&self, reason: &str) -> Ending {
+        Ending::failed(FailureKind::Failed, format!("the model stopped early: {reason}"))
+    }
+
     /// A failed model request. Some harnesses tell its HTTP status only inside the message.
     pub fn model_failure(&mut self, status: Option<u64>, message: &str) -> Ending {
         let numbers = message

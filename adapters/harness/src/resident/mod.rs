@@ -31,6 +31,8 @@ pub trait Dialect: Default + Send + 'static {
     const NAME: &str;
     const PROTOCOLS: &[Protocol];
     const HAS_WEB_SEARCH: bool = false;
+    /// As some do when a background command ends.
+    const STARTS_OWN_TURNS: bool = false;
 
     /// The arguments are those after the program.
     fn launch(setup: &Setup) -> Launch;
@@ -95,6 +97,20 @@ impl<D: Dialect> Harness for Resident<D> {
     }
 
     fn check(&self, seat: &Seat) -> Result<(), Fault> {
+        let login = Program::of(D::NAME).and_then(|program| program.login.as_ref());
+        if seat.login().is_some()
+            && seat.is_confined()
+            && login.is_some_and(|login| login.can_name_commands)
+        {
+            return Err(Fault::invalid(
+                format!(
+                    "{} is confined, and a {} login would let it run commands as its other users",
+                    seat.name,
+                    D::NAME
+                ),
+                "Pass --gateway, or give it the permission `yolo`.",
+            ));
+        }
         self.command(seat).and_then(|_| self.processes.check(seat))
     }
 
