@@ -73,7 +73,7 @@ impl Replayable for Settings {
 }
 
 pub(crate) enum SettingsMessage {
-    Save { event: SettingsEvent, call: Call, output: Value, reply: Reply<()> },
+    Save { event: Box<SettingsEvent>, call: Call, output: Value, reply: Reply<()> },
     Read(Reply<Settings>),
 }
 
@@ -92,7 +92,7 @@ impl Supervised for SettingsActor {
         match message {
             SettingsMessage::Save { event, call, output, reply } => {
                 self.0.decide(Timestamp::now(), |settings| {
-                    settings.emit(event);
+                    settings.emit(*event);
                     Ok(())
                 })?;
                 call.receipt(&output, self.0.batch());
@@ -122,7 +122,12 @@ impl Tree {
     ) -> Result<T, Fault> {
         let (settings, stored) = (self.ask(RootMessage::Settings).await?, json!(output));
         settings
-            .ask(|reply| SettingsMessage::Save { event, call, output: stored, reply })
+            .ask(|reply| SettingsMessage::Save {
+                event: Box::new(event),
+                call,
+                output: stored,
+                reply,
+            })
             .await
             .map(|()| output)
     }
