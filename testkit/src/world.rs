@@ -152,16 +152,19 @@ impl World {
         all.filter(|event| event["type"].as_str().unwrap().starts_with(kind)).collect()
     }
 
-    pub fn await_event(&self, run: &str, kind: &'static str) {
-        let mut follower =
-            self.command("sarctl", &["--json", "events", run, "--follow"]).spawn().unwrap();
-        let mut events =
+    pub fn await_event(&self, run: &str, kind: &str) {
+        self.await_output(&["--json", "events", run, "--follow"], &format!(r#""type":"{kind}""#));
+    }
+
+    /// Runs `sarctl` until it has printed `text`.
+    pub fn await_output(&self, arguments: &[&str], text: &str) {
+        let mut follower = self.command("sarctl", arguments).spawn().unwrap();
+        let mut lines =
             BufReader::new(follower.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let has_come = in_time(kind, move || {
-            events.any(|line| serde_json::from_str::<Value>(&line).unwrap()["type"] == kind)
-        });
+        let wanted = text.to_owned();
+        let has_come = in_time(text, move || lines.any(|line| line.contains(&wanted)));
         follower.kill().and_then(|()| follower.wait()).unwrap();
-        assert!(has_come, "the run ended without {kind}");
+        assert!(has_come, "sarctl ended without {text}");
     }
 
     /// Who took each turn.

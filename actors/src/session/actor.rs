@@ -56,7 +56,7 @@ pub struct SessionActor {
 struct Running {
     turn: TurnId,
     stop: CancellationToken,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Supervised for SessionActor {
@@ -80,14 +80,21 @@ impl Supervised for SessionActor {
     }
 
     async fn handle(&mut self, message: SessionMessage) -> Result<(), Fault> {
+        // A second look at a turn that is over could find its files cleared away, and run it again.
+        if let SessionMessage::Obey(order) = &message
+            && let Some(Running { task, .. }) =
+                self.attempt.take_if(|it| Some(it.turn) != order.turn())
+        {
+            task.abort();
+            let _ended_or_aborted = task.await;
+        }
         match message {
             SessionMessage::Obey(Order::Run { turn, is_adopted, should_stop }) => {
                 self.idle = None;
-                let attempt =
-                    match self.attempt.take().filter(|attempt| attempt.turn == turn.inbox.turn) {
-                        Some(attempt) => attempt,
-                        None => self.begin(turn, is_adopted, should_stop),
-                    };
+                let attempt = match self.attempt.take() {
+                    Some(attempt) => attempt,
+                    None => self.begin(turn, is_adopted, should_stop),
+                };
                 if should_stop {
                     attempt.stop.cancel();
                 }
@@ -138,7 +145,7 @@ impl SessionActor {
             };
             myself.tell(SessionMessage::Ended(id, report.unwrap_or_else(panicked)));
         });
-        Running { turn: id, stop, _task: AbortOnDropHandle::new(task) }
+        Running { turn: id, stop, task: AbortOnDropHandle::new(task) }
     }
 }
 

@@ -76,7 +76,7 @@ fn a_sessions_token_does_nothing_outside_its_turn() {
     let gate = world.gate("gate");
     let run = world.start_run(&chain(
         &[("a", "echo $SAR_TOKEN > token")],
-        &format!("read _ < gate; {COMPLETE}"),
+        &format!("echo $SAR_TOKEN >> token; read _ < gate; {COMPLETE}"),
     ));
     let as_a = |token: &str| {
         let call = world
@@ -93,7 +93,8 @@ fn a_sessions_token_does_nothing_outside_its_turn() {
     assert_eq!(as_a(&token.replacen(".1.", ".2.", 1)), "unauthorized");
     drop(held);
     world.wait(&run, 0);
-    assert_eq!(as_a(&token), "permission_denied");
+    // Main's session lasts for the whole run.
+    assert_eq!([as_a(&token), as_a(&world.lines("token")[1])], ["permission_denied"; 2]);
 }
 
 #[test]

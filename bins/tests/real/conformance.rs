@@ -28,6 +28,7 @@ conformance! {
     [
         it_works_confined_with_its_equipment_and_stays_for_a_second_turn,
         it_survives_sards_death_in_a_shell_command_a_control_call_and_a_model_request,
+        it_survives_sards_death_in_the_middle_of_a_models_stream,
         it_resumes_after_an_interrupt_and_after_being_killed,
         an_idle_one_is_stopped_and_resumed_or_else_replaced,
         its_text_is_live_and_a_silent_model_is_given_up_at_the_idle_limit,
@@ -210,6 +211,31 @@ fn it_survives_sards_death_in_a_shell_command_a_control_call_and_a_model_request
         (1, 1)
     );
     assert_eq!(world.sarctl(&["logs", &run]).stdout.matches("echo ran").count(), 1);
+}
+
+fn it_survives_sards_death_in_the_middle_of_a_models_stream(subject: &Subject) {
+    let (stalled, stalls) = mpsc::channel();
+    let stall_once = Mutex::new(Some(stalled));
+    let model = ScriptedModel::start(move |request| {
+        match stall_once.lock().unwrap().take_if(|_| request.tool_outputs().len() == 1) {
+            Some(stalled) => stalled.send(()).map(|()| Reply::Stall("Halfway.\n".into())).unwrap(),
+            None if request.inbox()["attempt"] != 1 => request.next_of(&[complete(), say()]),
+            None => request.next_of(&[shell("echo ran >> lines"), complete(), say()]),
+        }
+    });
+    let mut world = subject.world(&model, &[]);
+    let run = world.start_run(&subject.main_alone());
+    stalls.recv_timeout(sar_testkit::PATIENCE).unwrap();
+    if !subject.is_acp() {
+        world.await_output(&["logs", &run, "--follow"], "Halfway.");
+    }
+    restart(&mut world);
+
+    world.wait(&run, 0);
+    assert_eq!(
+        (world.lines("lines").len(), world.events(&run, "control.action.committed").len()),
+        (1, 1)
+    );
 }
 
 fn it_resumes_after_an_interrupt_and_after_being_killed(subject: &Subject) {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod conformance;
+mod devices;
 mod full_disk;
 mod logins;
 mod samples;

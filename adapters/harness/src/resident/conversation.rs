@@ -59,7 +59,7 @@ pub async fn converse<D: Dialect>(
             }
             () = sleep_until(ready_by), if is_new && !was_prompted && !is_stopping => {
                 let problem = format!("{} has not started and attached its tool servers in {} s", D::NAME, TIME_TO_ATTACH.as_secs());
-                break Ending::failed(FailureKind::Fatal, problem);
+                break Ending::failed(FailureKind::Failed, problem);
             }
             () = sleep(Duration::from_millis(2)), if exchange.held_prompt.is_some() && !is_stopping => continue,
             () = sleep_until(force_at.unwrap_or_else(Instant::now)), if force_at.is_some() => {
