@@ -15,6 +15,12 @@ use crate::{
     text::{clip, near_miss, suggest},
 };
 
+/// Past this many problems, more of them help nobody, and near misses cost time.
+pub(crate) const MAX_ISSUES: usize = 200;
+
+/// More, since a null is an error to the schema but no problem to report.
+const MAX_EXAMINED: usize = 100_000;
+
 /// A type's JSON Schema. It holds no `$ref`, which some model providers refuse.
 pub struct Shape {
     generate: fn() -> Value,
@@ -53,9 +59,12 @@ impl Shape {
         });
         let mut issues: Vec<Issue> = Vec::new();
         // Renaming a key exposes what is beneath it, so look again after each round of repairs.
-        while !validator.is_valid(value) {
+        while issues.len() < MAX_ISSUES && !validator.is_valid(value) {
             let mut found = Findings::default();
-            validator.iter_errors(value).for_each(|error| self.examine(&error, value, &mut found));
+            validator
+                .iter_errors(value)
+                .take(MAX_EXAMINED)
+                .for_each(|error| self.examine(&error, value, &mut found));
             let known: std::collections::HashSet<_> = issues.iter().map(|i| &i.path).collect();
             found.issues.retain(|issue| !known.contains(&issue.path));
             issues.append(&mut found.issues);
@@ -64,6 +73,7 @@ impl Shape {
                 break;
             }
         }
+        issues.truncate(MAX_ISSUES);
         issues
     }
 
@@ -84,7 +94,9 @@ impl Shape {
                 return repair(Repair::Discard);
             }
             Kind::AdditionalProperties { unexpected } => {
-                for key in unexpected.iter().cloned() {
+                for key in
+                    unexpected.iter().take(MAX_ISSUES.saturating_sub(found.issues.len())).cloned()
+                {
                     let advice = suggest(&key, keys().map(String::as_str));
                     found
                         .issues

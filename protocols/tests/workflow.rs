@@ -369,6 +369,13 @@ fn a_file_past_the_limits_is_refused() {
 }
 
 #[test]
+fn a_flood_of_problems_is_cut_short() {
+    let document: Value = (0..50_000).map(|number| (format!("key{number}"), json!(1))).collect();
+
+    assert_eq!(problems(document).len(), 200);
+}
+
+#[test]
 fn the_published_schema_is_current() {
     let published: Value =
         serde_json::from_str(include_str!("../../docs/workflow.schema.json")).unwrap();

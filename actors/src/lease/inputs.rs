@@ -1,7 +1,7 @@
 //! Copies the user's files into a workspace before its run exists.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs::File,
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
@@ -13,6 +13,7 @@ use walkdir::WalkDir;
 
 use super::Workspace;
 
+const FEW_FILES: usize = 32;
 const FOLDER: &str = "user_inputs";
 
 pub struct Input {
@@ -62,13 +63,10 @@ pub fn copy_inputs(inputs: &[Input], root: &Path, data: &DataDir) -> Result<Vec<
             }
         }
     }
-    let mut synced_folders = BTreeSet::new();
     for (source, target) in &missing {
         copy(source, target, &workspace).or_fault(format_args!("copy {}", source.display()))?;
     }
-    for (_, target) in missing.iter().filter(|(_, target)| synced_folders.insert(target.parent())) {
-        workspace.sync_folders(target).or_fault("sync the inputs")?;
-    }
+    sync(files.keys(), &workspace).or_fault("sync the inputs")?;
     Ok(names)
 }
 
@@ -116,8 +114,20 @@ fn copy(source: &Path, target: &Path, workspace: &Workspace) -> io::Result<()> {
     let (mut from, mut to) = (File::open(source)?, workspace.0.create(&draft)?.into_std());
     io::copy(&mut from, &mut to)?;
     to.set_permissions(from.metadata()?.permissions())?;
-    to.sync_all()?;
     workspace.0.rename(draft, &workspace.0, target)
+}
+
+/// A few files are synced one by one, which waits for nobody else's writes. Many are synced at once.
+fn sync<'a>(
+    mut targets: impl ExactSizeIterator<Item = &'a PathBuf>,
+    workspace: &Workspace,
+) -> io::Result<()> {
+    if targets.len() > FEW_FILES {
+        return Ok(rustix::fs::syncfs(workspace.0.open(FOLDER)?)?);
+    }
+    targets.try_for_each(|target| {
+        workspace.0.open(target)?.sync_all().and_then(|()| workspace.sync_folders(target))
+    })
 }
 
 fn has_same_bytes(one: File, other: File) -> io::Result<bool> {

@@ -45,6 +45,7 @@ fn a_command_gets_its_inbox_and_its_stdout_is_the_handoff() {
         "flow/first.sh",
         "cat user_inputs/renamed/table.csv user_inputs/extra.txt; echo noise >&2",
     );
+    (0..40).for_each(|number| world.write(&format!("flow/data/more/{number}"), ""));
     world.write("extra.txt", "and more\n");
     world.write("flow/requirement.md", "\u{feff}# Add them\r\nCarefully.\r\n");
     let mut workflow = chain(

@@ -13,11 +13,9 @@ use std::collections::HashSet;
 use super::{Workflow, file::WorkflowFile, resolve};
 use crate::{
     Issue,
+    shape::MAX_ISSUES,
     text::{clip, suggest},
 };
-
-/// Past this many problems, more of them help nobody, and near misses cost time.
-const MAX_ISSUES: usize = 200;
 
 pub fn check(
     file: &WorkflowFile,
@@ -25,7 +23,6 @@ pub fn check(
     own_harnesses: &[&str],
     issues: &mut Vec<Issue>,
 ) {
-    issues.truncate(MAX_ISSUES);
     let orchestration = resolve::orchestration(file);
     let mut report = Report { misshapen: issues.len(), issues };
     agents::check_roster(&orchestration, &mut report);
