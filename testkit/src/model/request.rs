@@ -1,12 +1,14 @@
 //! What a harness has sent, read the same way in every protocol.
 
 use axum::http::HeaderMap;
-use serde_json::{Value, json};
+use sar_protocols::api::Protocol;
+use serde_json::Value;
 
-use super::{Reply, wire::Output};
+use super::{Reply, list, text, tools};
 
 #[derive(Clone, Debug)]
 pub struct ModelRequest {
+    pub protocol: Protocol,
     pub headers: HeaderMap,
     pub body: Value,
 }
@@ -37,13 +39,19 @@ impl ModelRequest {
         })
     }
 
-    /// The reply that is due when a turn makes these in order.
+    /// The reply that is due when a turn makes these in order. Parallel calls take one place.
     pub fn next_of(&self, replies: &[Reply]) -> Reply {
-        replies[self.tool_outputs().len()].clone()
+        let places = replies.iter().flat_map(|reply| {
+            let calls = reply.parts().into_iter().filter(|part| !matches!(part, Reply::Say(_)));
+            std::iter::repeat_n(reply, calls.count().max(1))
+        });
+        places.collect::<Vec<_>>()[self.tool_outputs().len()].clone()
     }
 
     pub fn control_tools(&self) -> Vec<String> {
-        self.tools().filter_map(|name| name.strip_prefix("mcp__sar__").map(Into::into)).collect()
+        tools::names(self)
+            .filter_map(|name| name.strip_prefix("mcp__sar__").map(Into::into))
+            .collect()
     }
 
     /// The provider's key, wherever the protocol puts it.
@@ -52,58 +60,31 @@ impl ModelRequest {
         sent.unwrap().to_str().unwrap().trim_start_matches("Bearer ")
     }
 
-    pub(super) fn shell_call(&self, command: &str) -> Output {
-        let name = self
-            .tools()
-            .find(|name| ["exec_command", "Bash", "bash"].contains(&&**name))
-            .expect("a shell is offered");
-        let arguments = match &*name {
-            "exec_command" => json!({"cmd": command, "yield_time_ms": 30_000}),
-            _ => json!({"command": command, "description": "A step of the test"}),
-        };
-        Output::Call { namespace: None, name, arguments }
-    }
-
-    pub(super) fn server_call(&self, server: &str, tool: &str, arguments: Value) -> Output {
-        let namespace = format!("mcp__{server}");
-        match list(&self.body["tools"]).any(|offered| offered["name"] == *namespace) {
-            true => Output::Call { namespace: Some(namespace), name: tool.into(), arguments },
-            false => {
-                Output::Call { namespace: None, name: format!("{namespace}__{tool}"), arguments }
-            }
-        }
-    }
-
-    /// With a namespace's name before those of its tools.
-    fn tools(&self) -> impl Iterator<Item = String> {
-        list(&self.body["tools"]).flat_map(|tool| {
-            let name =
-                tool["name"].as_str().or(tool["function"]["name"].as_str()).unwrap_or_default();
-            list(&tool["tools"])
-                .map(move |inner| format!("{name}__{}", inner["name"].as_str().unwrap()))
-                .chain([name.into()])
-        })
-    }
-
     fn steps(&self) -> Vec<Step> {
-        let messages = list(&self.body["input"]).chain(list(&self.body["messages"]));
-        let parts =
-            messages.flat_map(|message| [message].into_iter().chain(list(&message["content"])));
-        let steps = parts.filter_map(|part| {
-            if part["role"] == "tool"
-                || part["type"] == "tool_result"
-                || part["type"] == "function_call_output"
-            {
-                return Some(Step::ToolOutput(part.to_string()));
-            }
-            let (_, inbox) =
-                part["text"].as_str().or(part["content"].as_str())?.split_once("Your Inbox:\n")?;
-            serde_json::Deserializer::from_str(inbox).into_iter().next()?.ok().map(Step::Inbox)
-        });
-        steps.collect()
+        let places = ["instructions", "system", "input", "messages"];
+        places.iter().flat_map(|place| steps_in(&self.body[place])).collect()
     }
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+fn steps_in(value: &Value) -> Vec<Step> {
+    match value {
+        // A proxy may have joined several messages into one text.
+        Value::String(text) => text
+            .split("Your Inbox:\n")
+            .skip(1)
+            .filter_map(|rest| serde_json::Deserializer::from_str(rest).into_iter().next()?.ok())
+            .map(Step::Inbox)
+            .collect(),
+        Value::Object(_) => {
+            let outputs = ["tool_result", "function_call_output", "custom_tool_call_output"];
+            let is_output = value["role"] == "tool" || outputs.contains(&text(&value["type"]));
+            let inner = ["text", "content", "output"].iter().flat_map(|key| steps_in(&value[key]));
+            is_output
+                .then(|| Step::ToolOutput(value.to_string()))
+                .into_iter()
+                .chain(inner)
+                .collect()
+        }
+        _ => list(value).flat_map(steps_in).collect(),
+    }
 }
