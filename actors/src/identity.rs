@@ -1,6 +1,8 @@
 //! From a token to a caller. A session's token names only its conversation; what it may do is
 //! read from the run at each call, and is nothing between turns.
 
+use std::sync::Arc;
+
 use futures_util::{FutureExt, future::BoxFuture};
 use sar_protocols::{
     Code, Fault, Name, RunId, TurnId,
@@ -15,32 +17,36 @@ use sar_runtime::{
 use crate::{
     Tree,
     lease::Fence,
-    project::{Run, standing_snapshot},
+    project::{Run, RunSpec, standing_snapshot},
 };
 
-pub const WORK: Permission = Permission {
-    name: "work",
-    when_missing: "Control tools work only for an Agent, during its turn.",
-};
-pub const ROUTE: Permission = Permission {
-    name: "route",
-    when_missing: "This turn has no routeCandidates. End it, and the run follows its edges.",
-};
-pub const COMPLETE: Permission = Permission {
-    name: "complete",
-    when_missing: "canComplete is false in this turn. The run must first pass through the termination Agent.",
-};
-pub const ASK: Permission = Permission {
-    name: "ask",
-    when_missing: "canRequestUser is false in this turn. Decide without the user.",
-};
-pub const DISPLAY: Permission = Permission {
-    name: "display",
-    when_missing: "Only Main, or a Worker that may complete the run, selects the display.",
-};
+pub const WORK: Permission =
+    Permission::new("work", "Control tools work only for an Agent, during its turn.");
+pub const ROUTE: Permission = Permission::new(
+    "route",
+    "This turn has no routeCandidates. End it, and the run follows its edges.",
+);
+pub const COMPLETE: Permission = Permission::new(
+    "complete",
+    "canComplete is false in this turn. The run must first pass through the termination Agent.",
+);
+pub const ASK: Permission =
+    Permission::new("ask", "canRequestUser is false in this turn. Decide without the user.");
+pub const DISPLAY: Permission = Permission::new(
+    "display",
+    "Only Main, or a Worker that may complete the run, selects the display.",
+);
 
 /// For the bridge and not for the model, so it is in a turn's grant but in no role's tools.
 pub const EQUIP: Permission = Permission { name: "equip", ..WORK };
+
+pub const BORROW_MODEL: Permission = Permission {
+    is_also_operators: true,
+    ..Permission::new(
+        "borrow-model",
+        "Only the operator can, and a `command` Agent during its turn.",
+    )
+};
 
 /// The turn that a caller acts as.
 #[derive(Clone)]
@@ -48,7 +54,9 @@ pub struct ActingTurn {
     pub run: RunId,
     pub turn: TurnId,
     pub fence: Fence,
-    pub gateway: Option<String>,
+    pub agent: Name,
+    pub conversation: TurnId,
+    pub spec: Arc<RunSpec>,
 }
 
 impl ActingTurn {
@@ -79,18 +87,28 @@ impl Authenticator for Tree {
             if secrets.is_operator(token) {
                 return Ok(Caller::operator(entry));
             }
-            let session = secrets.verify(token).and_then(|subject| {
-                let (run, conversation) = subject.split_once('.')?;
-                Some((RunId::try_from(run.to_owned()).ok()?, TurnId(conversation.parse().ok()?)))
-            });
-            let (run, conversation) = session.ok_or_else(|| {
-                let hint =
-                    "Send the one in private/token of this data directory as a bearer token.";
-                Fault::new(Code::Unauthorized, "the token is missing or not valid", hint)
-            })?;
-            self.inspect(run, move |run, _| session_caller(run, conversation, entry)).await
+            self.identify_session(secrets.verify(token).unwrap_or_default(), entry).await
         }
         .boxed()
+    }
+}
+
+impl Tree {
+    /// `subject` is what a session's token has proved.
+    pub(crate) async fn identify_session(
+        &self,
+        subject: &str,
+        entry: Entry,
+    ) -> Result<Caller, Fault> {
+        let session = subject.split_once('.').and_then(|(run, conversation)| {
+            Some((RunId::try_from(run.to_owned()).ok()?, TurnId(conversation.parse().ok()?)))
+        });
+        let (run, conversation) = session.ok_or_else(|| {
+            let hint =
+                "Send the one in private/token, or to the proxy that of `sarctl gateway token`.";
+            Fault::new(Code::Unauthorized, "the token is missing or not valid", hint)
+        })?;
+        self.inspect(run, move |run, _| session_caller(run, conversation, entry)).await
     }
 }
 
@@ -108,13 +126,18 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
         Some((turn, task)) => Caller {
             id: format!("{agent} in turn {turn} of run {id}"),
             entry,
-            grant: permissions(agent, &task.snapshot()).chain([EQUIP]).collect(),
+            grant: permissions(agent, &task.snapshot())
+                .chain([EQUIP])
+                .chain((!run.spec.is_modelled(agent)).then_some(BORROW_MODEL))
+                .collect(),
             role,
-            subject: Some(std::sync::Arc::new(ActingTurn {
+            subject: Some(Arc::new(ActingTurn {
                 run: id,
                 turn,
                 fence: run.lease.fence(),
-                gateway: run.spec.gateways.get(agent).map(|binding| binding.gateway.clone()),
+                agent: agent.clone(),
+                conversation,
+                spec: run.spec.clone(),
             })),
         },
         None => idle(format!("{agent} between turns of run {id}"), role),

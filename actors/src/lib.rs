@@ -10,6 +10,15 @@ mod services;
 pub mod session;
 pub mod settings;
 mod slots;
+pub mod traffic;
 
 pub use root::Tree;
 pub use services::{Policy, Ports};
+
+/// A table of capabilities whose handlers take the tree.
+macro_rules! declare {
+    ($tree:ident; $($kind:ident $id:literal, $permission:expr, $handler:path, $description:literal;)*) => {
+        vec![$(Capability::$kind($id, $description, $permission, $tree.clone(), $handler)),*]
+    };
+}
+use declare;

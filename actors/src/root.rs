@@ -8,6 +8,7 @@ use sar_runtime::{
     DataDir, Secrets, blocking,
     funnel::Capability,
     journal::Journal,
+    random_hex,
     supervisor::{self, ActorId, Address, Child, Reply, Supervised, answer},
 };
 use tokio_util::sync::CancellationToken;
@@ -18,6 +19,7 @@ use crate::{
     services::Services,
     settings::{self, SettingsActor, SettingsMessage},
     slots::Slots,
+    traffic,
 };
 
 const FIRST_REBUILD_WAIT: Duration = Duration::from_millis(20);
@@ -41,8 +43,19 @@ impl Tree {
         policy: Policy,
         ports: Ports,
     ) -> Result<Self, Fault> {
-        let services =
-            Arc::new(Services { slots: Slots::new(&policy), dir, journal, secrets, policy, ports });
+        let (slots, incarnation) = (Slots::new(&policy), random_hex()[..8].into());
+        let (lanes, settings) = Default::default();
+        let services = Arc::new(Services {
+            dir,
+            journal,
+            secrets,
+            policy,
+            ports,
+            slots,
+            lanes,
+            settings,
+            incarnation,
+        });
         let root = Arc::new(RwLock::new(supervisor::spawn::<Root>(None, services.clone()).await?));
         let tree = Self {
             services,
@@ -55,7 +68,10 @@ impl Tree {
     }
 
     pub fn capabilities(&self) -> Vec<Capability> {
-        project::capabilities(self).into_iter().chain(settings::capabilities(self)).collect()
+        [project::capabilities, settings::capabilities, traffic::capabilities]
+            .iter()
+            .flat_map(|of| of(self))
+            .collect()
     }
 
     /// Stops every actor and closes the journal. Keepers live on, to be adopted.
@@ -152,6 +168,9 @@ impl Supervised for Root {
             projects: HashMap::new(),
             runs_by_actor: HashMap::new(),
         };
+        // No run may start on settings that could not be read.
+        root.start_settings().await;
+        reachable(&root.settings)?;
         root.services.slots.close();
         for run in project::live_runs(&root.services.journal)? {
             root.start_project(run).await;
@@ -176,16 +195,7 @@ impl Supervised for Root {
             }
             RootMessage::Settings(reply) => {
                 self.settings.forgive();
-                if self.settings.is_unstarted() {
-                    let journal = self.services.journal.clone();
-                    self.settings
-                        .start::<SettingsActor, _>(
-                            &self.myself,
-                            journal,
-                            RootMessage::RestartSettings,
-                        )
-                        .await;
-                }
+                self.start_settings().await;
                 answer(reply, reachable(&self.settings));
             }
             RootMessage::RestartProject(run) => {
@@ -194,7 +204,10 @@ impl Supervised for Root {
                 self.start_project(run).await;
                 self.check_given_up(run).await?;
             }
-            RootMessage::RestartSettings => self.settings.end_backoff(),
+            RootMessage::RestartSettings => {
+                self.settings.end_backoff();
+                self.start_settings().await;
+            }
         }
         Ok(())
     }
@@ -222,6 +235,13 @@ impl Root {
         let Some(cause) = self.projects[&run].given_up() else { return Ok(()) };
         self.services.slots.leave(run);
         project::announce_given_up(&self.services.journal, run, cause).await
+    }
+
+    async fn start_settings(&mut self) {
+        if self.settings.is_unstarted() {
+            let (services, restart) = (self.services.clone(), RootMessage::RestartSettings);
+            self.settings.start::<SettingsActor, _>(&self.myself, services, restart).await;
+        }
     }
 
     async fn start_project(&mut self, run: RunId) {

@@ -1,8 +1,15 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
+use parking_lot::RwLock;
 use sar_runtime::{DataDir, Secrets, journal::Journal};
 
-use crate::{lease::DirectoryLocks, session::Harness, slots::Slots};
+use crate::{
+    lease::DirectoryLocks,
+    session::Harness,
+    settings::Settings,
+    slots::Slots,
+    traffic::{Lanes, Providers},
+};
 
 /// The operator's limits.
 #[derive(Clone, Debug)]
@@ -35,6 +42,9 @@ impl Default for Policy {
 pub struct Ports {
     pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
     pub locks: Arc<dyn DirectoryLocks>,
+    pub providers: Arc<dyn Providers>,
+    /// Where clients outside a keeper reach the proxy.
+    pub proxy_url: Option<String>,
 }
 
 /// What every actor of one tree shares.
@@ -45,6 +55,11 @@ pub struct Services {
     pub policy: Policy,
     pub ports: Ports,
     pub slots: Slots,
+    pub lanes: Lanes,
+    /// As they were last committed.
+    pub(crate) settings: RwLock<Arc<Settings>>,
+    /// Tells this start of the daemon from any other.
+    pub incarnation: String,
 }
 
 /// The user's, then those that are installed for everyone.

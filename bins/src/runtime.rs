@@ -4,6 +4,7 @@ use sar_actors::{
     Policy, Ports, Tree,
     session::{Harness, process::Processes},
 };
+use sar_gateway::Outbound;
 use sar_process::{Helper, KeeperOptions, Keepers, KernelLocks};
 use sar_protocols::{
     Fault,
@@ -93,7 +94,15 @@ impl Runtime {
         harnesses.extend(own_harnesses);
 
         let listeners = Listeners::bind(dir.path(), listen).await?;
-        let ports = Ports { harnesses, locks: Arc::new(KernelLocks(dir.clone())) };
+        let outbound = Arc::new(Outbound::default());
+        let ports = Ports {
+            harnesses,
+            locks: Arc::new(KernelLocks(dir.clone())),
+            providers: outbound.clone(),
+            proxy_url: listeners
+                .address()
+                .map(|address| format!("http://{address}{}", sar_gateway::PATH)),
+        };
         let tree = Tree::start(dir.clone(), journal.clone(), secrets, policy, ports).await?;
         let status = daemon_status(&dir, listeners.address(), journal.clone());
         let funnel =
@@ -101,7 +110,7 @@ impl Runtime {
         let server = listeners.serve(
             funnel.clone(),
             Arc::new(tree.clone()),
-            sar_gateway::routes(Arc::new(tree.clone())),
+            sar_gateway::routes(tree.clone(), outbound),
         );
         Ok(Self { tree, funnel, dir, open: Some((server, lock)) })
     }

@@ -20,6 +20,7 @@ pub enum Code {
     Fenced,
     /// A published file is no longer what was published.
     IntegrityFailed,
+    BudgetSpent,
     /// This version of SAR, or this machine, lacks a part that the request needs.
     Unsupported,
     /// The daemon or one of its actors is away; the same request can be sent again.

@@ -5,6 +5,7 @@ mod faulty_disk;
 mod gate;
 pub mod model;
 pub mod processes;
+pub mod proxy;
 mod world;
 
 use std::time::Duration;
@@ -12,6 +13,9 @@ use std::time::Duration;
 pub use faulty_disk::{DiskFault, FaultyDisk};
 pub use gate::Gate;
 pub use world::{Finished, World};
+
+/// The dummy key that every [`World`] has in its variable `KEY`.
+pub const KEY: &str = "sk-dummy-0123456789";
 
 /// How long a test waits for anything before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -12,7 +12,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
-    Gate, in_time,
+    Gate, KEY, in_time,
+    model::ScriptedModel,
     processes::{self, Process},
 };
 
@@ -47,6 +48,7 @@ impl World {
             ("HOME", root.path().join("home").into()),
             ("SAR_DATA_DIR", root.path().join("data").into()),
             ("SAR_RETRY_WAIT", "5ms".into()),
+            ("KEY", KEY.into()),
             ("LANG", "C.UTF-8".into()),
             ("DO_NOT_TRACK", "1".into()),
         ];
@@ -126,17 +128,40 @@ impl World {
 
     /// Starts a run in `workspace/`, and returns its id.
     pub fn start_run(&self, workflow: &Value) -> String {
+        self.start_run_with(workflow, &[])
+    }
+
+    pub fn start_run_with(&self, workflow: &Value, options: &[&str]) -> String {
         self.write("flow/workflow.json", workflow.to_string());
-        let started = self.json(&[
-            "run",
-            "flow",
-            "-r",
-            "Do the work.",
-            "--workspace",
-            "workspace",
-            "--detach",
-        ]);
-        started["id"].as_str().unwrap().into()
+        let fixed = ["run", "flow", "-r", "Do the work.", "--workspace", "workspace", "--detach"];
+        self.json(&[&fixed, options].concat())["id"].as_str().unwrap().into()
+    }
+
+    pub fn add_gateway(&self, name: &str, model: &ScriptedModel, protocol: &str) {
+        let fixed = ["--model", "scripted", "--key-env", "KEY", "--allow-local", "--web-search"];
+        self.json(
+            &[&["gateway", "add", name, "--url", &model.url, "--protocol", protocol][..], &fixed]
+                .concat(),
+        );
+    }
+
+    /// Looks in every file, the journal, logs and traces among them, and at every child.
+    pub fn assert_nowhere(&self, secret: &str) {
+        let all = walkdir::WalkDir::new(self.root.path())
+            .into_iter()
+            .filter_entry(|it| it.file_name() != "helpers");
+        let files =
+            all.flatten().filter(|it| it.file_type().is_file()).map(walkdir::DirEntry::into_path);
+        let children = self.children().into_iter().flat_map(|child| {
+            ["environ", "cmdline"].map(|file| format!("/proc/{}/{file}", child.pid).into())
+        });
+        for file in files.chain(children) {
+            let content = fs::read(&file).unwrap_or_default();
+            assert!(
+                memchr::memmem::find(&content, secret.as_bytes()).is_none(),
+                "it is in {file:?}"
+            );
+        }
     }
 
     /// The status with which `sarctl wait` exits as `code`.

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use sar_protocols::{Fault, Timestamp, TurnId};
+use sar_protocols::{Fault, Timestamp, TurnId, api::Usage};
 use sar_runtime::supervisor::{ActorId, Address, Child, Supervised, Timer};
 
 use crate::{
@@ -19,6 +19,7 @@ pub enum AgentMessage {
         wake_at: Option<Timestamp>,
     },
     TurnEnded(TurnId, TurnReport),
+    Used(TurnId, Usage),
     Dismissed,
     CheckIdle,
     RetryDue,
@@ -92,6 +93,7 @@ impl Supervised for AgentActor {
                 }
                 self.project.tell(ProjectMessage::TurnEnded(turn, report));
             }
+            AgentMessage::Used(turn, usage) => self.project.tell(ProjectMessage::Used(turn, usage)),
             AgentMessage::Dismissed => {
                 self.project.tell(ProjectMessage::Dismissed(self.seat.name.clone()))
             }

@@ -16,7 +16,11 @@ const WORKER_ATTEMPTS: usize = 5;
 const MAIN_ATTEMPTS: usize = 2;
 /// With the default waits this outlasts a provider's outage of about half an hour.
 const MAX_SETBACKS: u32 = 36;
-const LONGEST_WAIT_FACTOR: f64 = 30.0;
+/// In first waits, which are two seconds by default.
+const LONGEST_WAIT: f64 = 30.0;
+const LONGEST_LIMIT_WAIT: f64 = 450.0;
+const FIRST_QUOTA_WAIT: f64 = 150.0;
+const LONGEST_QUOTA_WAIT: f64 = 1800.0;
 
 /// One piece of work: a token that has arrived at a node of this Agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,6 +114,9 @@ pub struct Progress {
     pub failures: Vec<Text>,
     /// Failures of the provider or the machine, in a row.
     setbacks: u32,
+    /// Rate limits and spent quotas, in a row.
+    waits: u32,
+    pub waits_because: Option<Text>,
     pub was_repaired: bool,
     /// What the next attempt is told about the last one.
     pub notice: Option<Text>,
@@ -146,26 +153,33 @@ impl AgentState {
             .map(|turn| AgentEvent::StopRequested { turn })
     }
 
-    /// When to try again after `kind` of failure, if at all.
+    /// When to try again after this failure, if at all.
     pub fn retry_at(
         &self,
-        kind: FailureKind,
+        failure: &Failure,
         first_wait: Duration,
         now: Timestamp,
     ) -> Option<Timestamp> {
-        let Progress { failures, setbacks, .. } = &self.progress;
+        let Progress { failures, setbacks, waits, .. } = &self.progress;
         let attempts = if self.task()?.wake.is_some() { MAIN_ATTEMPTS } else { WORKER_ATTEMPTS };
-        let doublings = match kind {
-            FailureKind::Failed if failures.len() + 1 < attempts => failures.len() as i32,
+        let (first, doublings, longest) = match failure.kind {
+            // The provider's word counts, but its "at once" must not become a busy loop.
+            _ if failure.until.is_some() => (0.5, *waits, LONGEST_WAIT),
+            FailureKind::RateLimit => (1.0, *waits, LONGEST_LIMIT_WAIT),
+            FailureKind::Quota => (FIRST_QUOTA_WAIT, *waits, LONGEST_QUOTA_WAIT),
+            FailureKind::Failed if failures.len() + 1 < attempts => {
+                (1.0, failures.len() as u32, LONGEST_WAIT)
+            }
             FailureKind::CutOff if *setbacks < 3 => return Some(now),
             FailureKind::CutOff | FailureKind::Transient if *setbacks < MAX_SETBACKS => {
-                *setbacks as i32 - 1
+                (0.5, *setbacks, LONGEST_WAIT)
             }
             _ => return None,
         };
         // Up to 15% either way, so that runs which failed together do not come back together.
         let jitter = 0.85 + 0.3 * (now.0.wrapping_mul(61) % 101) as f64 / 100.0;
-        Some(now + first_wait.mul_f64(2f64.powi(doublings).min(LONGEST_WAIT_FACTOR) * jitter))
+        let factor = (first * 2f64.powf(doublings.into())).min(longest) * jitter;
+        failure.until.max(Some(now + first_wait.mul_f64(factor)))
     }
 
     pub fn apply(&mut self, event: &AgentEvent, at: Timestamp) {
@@ -180,20 +194,20 @@ impl AgentState {
             AgentEvent::TaskBegun { .. } => {}
             AgentEvent::TurnStarted { turn, attempt } => {
                 (progress.turn, progress.attempts) = (Some(*turn), *attempt);
-                (progress.since, progress.retry_at) = (at, None);
+                (progress.since, progress.retry_at, progress.waits_because) = (at, None, None);
             }
             AgentEvent::StopRequested { .. } => progress.is_stopping = true,
             AgentEvent::TurnCompleted { .. } => {
                 progress.end_turn(at, None);
-                (progress.failures, progress.setbacks) = Default::default();
+                (progress.failures, progress.setbacks, progress.waits) = Default::default();
             }
             AgentEvent::TurnStopped { .. } => {
-                progress.end_turn(at, Some("was stopped by the user"))
+                progress.end_turn(at, Some("was stopped by the user or the budget"))
             }
             AgentEvent::TurnFailed { failure, retry_at, .. } => {
                 let message = clip(&failure.message, 2000);
-                let how =
-                    if failure.kind == FailureKind::CutOff { "was cut off" } else { "failed" };
+                let is_cut_off = failure.kind == FailureKind::CutOff || failure.kind.is_a_wait();
+                let how = if is_cut_off { "was cut off" } else { "failed" };
                 progress.end_turn(at, Some(&format!("{how} ({message})")));
                 progress.retry_at = *retry_at;
                 match failure.kind {
@@ -201,6 +215,10 @@ impl AgentState {
                         progress.failures.push(message.into())
                     }
                     FailureKind::Transient | FailureKind::CutOff => progress.setbacks += 1,
+                    FailureKind::RateLimit | FailureKind::Quota => {
+                        (progress.waits, progress.waits_because) =
+                            (progress.waits + 1, Some(message.into()))
+                    }
                 }
             }
             AgentEvent::RepairRequested { notice } => {
@@ -209,6 +227,7 @@ impl AgentState {
             AgentEvent::Forgiven => {
                 (progress.failures, progress.setbacks, progress.was_repaired, progress.retry_at) =
                     Default::default();
+                (progress.waits, progress.waits_because) = Default::default();
             }
             AgentEvent::TaskEnded { .. } => {
                 self.queue.pop_front();

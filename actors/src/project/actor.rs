@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId};
+use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId, api::Usage};
 use sar_runtime::{
     Durable, blocking,
     supervisor::{ActorId, Address, Child, Reply, Supervised, Timer, answer},
@@ -38,6 +38,7 @@ pub enum ProjectMessage {
     Intend(Box<Command>, Reply<()>),
     Inspect(Inspection),
     TurnEnded(TurnId, TurnReport),
+    Used(TurnId, Usage),
     RetryDue(Name),
     Dismissed(Name),
     AgentBroken(Name, String),
@@ -77,6 +78,9 @@ impl Supervised for Project {
         if services.journal.entry(&runs::summary_key(id))?.as_ref() != Some(&summary) {
             runs::enlist(run.batch(), &summary, true);
         }
+        let forget = Command::ForgetRequests { incarnation: services.incarnation.clone() };
+        run.decide(Timestamp::now(), |run| decide(run, forget, &services.policy))?;
+        run.commit().await?;
         let waker = myself.clone();
         services.slots.join(id, move || waker.tell(ProjectMessage::Tick));
 
@@ -129,6 +133,9 @@ impl Supervised for Project {
             ProjectMessage::TurnEnded(turn, report) => {
                 let altered = self.altered_artifacts(turn, false).await;
                 return self.step(Some(Command::EndTurn { turn, report, altered })).await;
+            }
+            ProjectMessage::Used(turn, usage) => {
+                return self.step(Some(Command::Count { turn, usage })).await;
             }
             ProjectMessage::RetryDue(name) => self.crew.remind(name),
             ProjectMessage::Dismissed(name) => self.crew.dismissed(name),

@@ -24,6 +24,8 @@ pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> ap
         "control.action.rejected"
         | "session.resume_failed"
         | "session.replaced"
+        | "budget.exhausted"
+        | "invocation.waiting"
         | "agent.repair.requested" => Level::Warning,
         _ => Level::Info,
     };
@@ -54,6 +56,9 @@ pub fn agent_of(event: &Event) -> Option<&Name> {
         | Event::TaskReceipt { agent, .. }
         | Event::NotesPatched { agent, .. }
         | Event::SleepBegun { agent, .. }
+        | Event::RequestOpened { agent, .. }
+        | Event::RequestClosed { agent, .. }
+        | Event::UsageCounted { agent, .. }
         | Event::AppendBegun { agent, .. } => Some(agent),
         Event::Published(artifact) => Some(&artifact.agent),
         _ => None,
@@ -173,6 +178,24 @@ fn of_run(event: &Event) -> Description {
             ("agent.sleeping", format!("Sleeps until {until}"), json!({"until": until}))
         }
 
+        Event::RequestOpened { id, request, .. } => (
+            "model.request.started",
+            format!("{} at {}", request.model, request.gateway),
+            json!({"turn": request.turn, "request": id, "gateway": request.gateway, "model": request.model}),
+        ),
+        Event::RequestClosed { turn, id, usage, setback, .. } => (
+            "model.request.ended",
+            setback.as_ref().map_or_else(|| usage.to_string(), |it| it.message.clone()),
+            json!({"turn": turn, "request": id, "usage": usage, "setback": setback}),
+        ),
+        Event::UsageCounted { turn, usage, .. } => {
+            ("usage.counted", usage.to_string(), json!({"turn": turn, "usage": usage}))
+        }
+        Event::BudgetSet(budget) => {
+            ("budget.set", format!("The budget is {budget}"), json!(budget))
+        }
+        Event::BudgetSpent(spent) => ("budget.exhausted", spent.reason.clone(), json!(spent)),
+
         Event::MessageQueued(message) => {
             ("user.input.queued", message.message.to_string(), json!(message))
         }
@@ -243,7 +266,7 @@ fn of_agent(event: &AgentEvent) -> Description {
             json!({"turn": turn, "usage": usage}),
         ),
         AgentEvent::TurnFailed { turn, usage, failure, retry_at } => (
-            "invocation.failed",
+            if failure.kind.is_a_wait() { "invocation.waiting" } else { "invocation.failed" },
             failure.message.clone(),
             json!({"turn": turn, "usage": usage, "kind": failure.kind, "error": failure.message, "retryAt": retry_at}),
         ),

@@ -6,14 +6,19 @@ use std::sync::Arc;
 use sar_protocols::{
     Name, Timestamp, TurnId,
     api::{
-        Artifact, CancelActor, CancelReason, LoopCounters, Need, Status, Text, UserMessage, Wake,
+        Artifact, Budget, CancelActor, CancelReason, LoopCounters, Need, Status, Text, Usage,
+        UserMessage, Wake,
         control::{CompleteProject, Display, FinishTask, RequestUser, RouteToAgent, StatePatch},
     },
 };
 use serde::{Deserialize, Serialize};
 
-use super::{PathId, RunSpec};
-use crate::{agent::AgentEvent, lease::LeaseEvent, session::SessionEvent};
+use super::{Exhaustion, OpenRequest, PathId, RunSpec};
+use crate::{
+    agent::AgentEvent,
+    lease::LeaseEvent,
+    session::{Failure, SessionEvent},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -109,6 +114,27 @@ pub enum Event {
         call: String,
         until: Timestamp,
     },
+
+    RequestOpened {
+        agent: Name,
+        id: String,
+        request: OpenRequest,
+    },
+    RequestClosed {
+        agent: Name,
+        turn: TurnId,
+        id: String,
+        usage: Usage,
+        setback: Option<Failure>,
+    },
+    /// What a harness has reported of requests that passed no proxy.
+    UsageCounted {
+        agent: Name,
+        turn: TurnId,
+        usage: Usage,
+    },
+    BudgetSet(Budget),
+    BudgetSpent(Exhaustion),
 
     MessageQueued(UserMessage),
     MessagesDelivered {

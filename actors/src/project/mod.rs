@@ -10,6 +10,7 @@ mod event;
 mod inbox;
 mod runs;
 mod spec;
+mod spending;
 mod state;
 mod view;
 
@@ -24,5 +25,6 @@ pub use self::{
     event::{Action, Decision, Event, Halt, HaltKind},
     runs::stream,
     spec::{Binding, Equipment, RunSpec, Server, ServerKind, Skill},
+    spending::{Exhaustion, OpenRequest, RequestSetback},
     state::{PathId, Run},
 };

@@ -17,7 +17,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::{Command, ProjectMessage, Run};
+use super::{Command, Event, ProjectMessage, Run, RunSpec};
 use crate::{
     Tree,
     root::{RootMessage, Whereabouts},
@@ -135,6 +135,39 @@ impl Tree {
             Ok(Whereabouts::Absent) | Err(_) => {}
         }
         Ok(read(Durable::<Run>::load(&self.services.journal, stream(run))?.state(), circumstances))
+    }
+
+    /// Waits until `read` finds something in the run's state.
+    pub(crate) async fn until<T: Send + 'static>(
+        &self,
+        run: RunId,
+        read: impl Fn(&Run) -> Option<T> + Clone + Send + Sync + 'static,
+    ) -> Result<T, Fault> {
+        loop {
+            let read = read.clone();
+            match self.inspect(run, move |run, _| read(run).ok_or(run.seq)).await? {
+                Ok(found) => return Ok(found),
+                Err(seq) => self.services.journal.cursor(stream(run), seq).next::<Event>(1).await?,
+            };
+        }
+    }
+
+    pub(crate) async fn live_runs_where(
+        &self,
+        applies: impl Fn(&RunSpec) -> bool + Clone + Send + Sync + 'static,
+    ) -> Result<Vec<RunId>, Fault> {
+        let mut found = Vec::new();
+        for run in live_runs(&self.services.journal)? {
+            let applies = applies.clone();
+            found.extend(self.inspect(run, move |run, _| applies(&run.spec)).await?.then_some(run));
+        }
+        Ok(found)
+    }
+
+    /// Commits a command that has no receipt of its own.
+    pub(crate) async fn intend(&self, run: RunId, command: Command) -> Result<(), Fault> {
+        let project = self.ask(|reply| RootMessage::Summon(run, reply)).await?;
+        project.ask(|reply| ProjectMessage::Intend(Box::new(command), reply)).await
     }
 
     pub(crate) async fn command<T: Serialize + DeserializeOwned>(

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use sar_protocols::{
     Name, RunId,
-    api::{Protocol, Text},
+    api::{Prices, Protocol, ReasoningOption, Text},
     workflow::Workflow,
 };
 use serde::{Deserialize, Serialize};
@@ -18,10 +18,16 @@ pub struct RunSpec {
     pub workflow_dir: Option<PathBuf>,
     pub workspace: PathBuf,
     pub inputs: Vec<String>,
+    /// The one that was chosen, or else the default. Scripts may take a token for it.
+    #[serde(default)]
+    pub gateway: Option<String>,
     /// For each Agent that reaches its model through SAR.
     pub gateways: BTreeMap<Name, Binding>,
     /// For each Agent that uses a subscription instead, its profile.
     pub logins: BTreeMap<Name, PathBuf>,
+    /// For those of them whose model a gateway had prices for.
+    #[serde(default)]
+    pub prices: BTreeMap<Name, Prices>,
     /// For each model-backed Agent.
     pub equipment: BTreeMap<Name, Equipment>,
     pub unconfined: bool,
@@ -31,7 +37,21 @@ pub struct RunSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Binding {
     pub gateway: String,
+    /// What the harness speaks to the proxy.
     pub protocol: Protocol,
+    #[serde(default)]
+    pub context_tokens: Option<u64>,
+    #[serde(default)]
+    pub max_output_tokens: Option<u64>,
+    #[serde(default)]
+    pub reasoning: Option<ReasoningOption>,
+}
+
+impl RunSpec {
+    /// Whether a model drives this Agent, and not a program of the user's.
+    pub fn is_modelled(&self, agent: &Name) -> bool {
+        self.equipment.contains_key(agent)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -18,11 +18,11 @@ use sar_runtime::Replayable;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Action, Decision, Event, Halt, RunSpec};
+use super::{Action, Decision, Event, Exhaustion, Halt, RunSpec, spending::Spending};
 use crate::{
     agent::{AgentEvent, AgentState},
     lease::Lease,
-    session::Sessions,
+    session::{Failure, Sessions},
 };
 
 const HISTORY_ENTRIES: usize = 12;
@@ -70,6 +70,10 @@ pub struct OpenTurn {
     pub appends: BTreeMap<String, u64>,
     /// By call, when its sleep ends.
     pub sleeps: BTreeMap<String, Timestamp>,
+    pub usage: Usage,
+    pub is_proxied: bool,
+    /// Why the provider refused its latest request, if it did.
+    pub setback: Option<Failure>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +92,7 @@ pub struct Run {
     pub stage: Stage,
     pub is_paused: bool,
     pub halt: Option<Halt>,
+    pub exhausted: Option<Exhaustion>,
     pub question: Option<(Text, Box<Wake>)>,
     /// What the last `StatusChanged` said.
     pub announced: Option<(Status, Option<Need>)>,
@@ -99,7 +104,7 @@ pub struct Run {
     pub open_turns: BTreeMap<TurnId, OpenTurn>,
     pub last_turn: TurnId,
     pub a_worker_has_finished: bool,
-    pub usage: Usage,
+    pub spending: Spending,
 
     pub messages: Vec<UserMessage>,
     pub is_interrupting: bool,
@@ -113,7 +118,7 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 1;
+    const SNAPSHOT_VERSION: u32 = 2;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
@@ -135,7 +140,10 @@ impl Replayable for Run {
                     Path { group: group.clone(), loops: loops.collect(), ..Path::default() },
                 );
             }
-            Event::StatusChanged { status, need } => self.announced = Some((*status, need.clone())),
+            Event::StatusChanged { status, need } => {
+                self.announced = Some((*status, need.clone()));
+                self.spending.set_clock(need.is_none() && !status.is_finished(), at);
+            }
 
             Event::Agent { name, event } => self.apply_to_agent(name, event, at),
             Event::Session { agent, event } => self.sessions.apply(agent, event),
@@ -181,6 +189,22 @@ impl Replayable for Run {
                 self.notes.entry(patch.object.to_string()).or_default().patch(patch)
             }
 
+            Event::RequestOpened { id, request, .. } => {
+                self.open_turns.entry(request.turn).or_default().is_proxied = true;
+                self.spending.requests.insert(id.clone(), request.clone());
+            }
+            Event::RequestClosed { agent, turn, id, usage, setback } => {
+                self.spending.requests.remove(id);
+                let open = self.charge(agent, *turn, *usage);
+                // A request that was cut off says nothing about the provider.
+                if usage.unknown_requests == 0 || setback.is_some() {
+                    open.setback.clone_from(setback);
+                }
+            }
+            Event::UsageCounted { agent, turn, usage } => _ = self.charge(agent, *turn, *usage),
+            Event::BudgetSet(budget) => (self.spending.budget, self.exhausted) = (*budget, None),
+            Event::BudgetSpent(spent) => self.exhausted = Some(spent.clone()),
+
             Event::MessageQueued(message) => self.messages.push(message.clone()),
             Event::MessagesDelivered { count } => {
                 for message in self.messages.drain(..count) {
@@ -223,24 +247,24 @@ impl Run {
     }
 
     fn apply_to_agent(&mut self, name: &Name, event: &AgentEvent, at: Timestamp) {
-        match event {
-            AgentEvent::TurnCompleted { usage, .. }
-            | AgentEvent::TurnStopped { usage, .. }
-            | AgentEvent::TurnFailed { usage, .. } => {
-                self.usage += *usage;
+        if let AgentEvent::Queued(task) = event {
+            let path = self.paths.entry(task.path).or_default();
+            if path.handoff.as_ref().is_some_and(|(from, _)| from.is_main()) {
+                path.directive.clone_from(&task.assignment);
             }
-            AgentEvent::Queued(task) => {
-                let path = self.paths.entry(task.path).or_default();
-                if path.handoff.as_ref().is_some_and(|(from, _)| from.is_main()) {
-                    path.directive.clone_from(&task.assignment);
-                }
-            }
-            _ => {}
         }
         self.agents.entry(name.clone()).or_default().apply(event, at);
     }
 
+    fn charge(&mut self, agent: &Name, turn: TurnId, usage: Usage) -> &mut OpenTurn {
+        self.spending.charge(agent, usage);
+        let open = self.open_turns.entry(turn).or_default();
+        open.usage += usage;
+        open
+    }
+
     fn enter(&mut self, stage: Stage) {
+        self.exhausted = None;
         (self.stage, self.is_paused, self.halt, self.question) = (stage, false, None, None);
     }
 }

@@ -1,7 +1,7 @@
 //! A run's status, all of it derived from its state.
 
 use sar_protocols::{
-    Name,
+    Name, Timestamp,
     api::{Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status},
     text::clip,
 };
@@ -12,6 +12,7 @@ use crate::agent::AgentState;
 impl Run {
     pub fn status(&self) -> Status {
         let is_working = !self.open_turns.is_empty();
+        let is_paused = self.is_paused || self.exhausted.is_some();
         match self.stage {
             Stage::Completed { .. } => Status::Completed,
             Stage::Cancelled => Status::Cancelled,
@@ -20,8 +21,8 @@ impl Run {
             Stage::Open if self.agents.values().any(|agent| agent.progress.is_stopping) => {
                 Status::Interrupting
             }
-            Stage::Open if self.is_paused && is_working => Status::Pausing,
-            Stage::Open if self.is_paused => Status::Paused,
+            Stage::Open if is_paused && is_working => Status::Pausing,
+            Stage::Open if is_paused => Status::Paused,
             Stage::Open if is_working => Status::Running,
             Stage::Open if self.question.is_some() => Status::Retrying,
             Stage::Open if self.agents.values().any(|agent| agent.progress.retry_at.is_some()) => {
@@ -39,10 +40,13 @@ impl Run {
             (None, Some((question, _))) => {
                 need(format!("Main asks: {question}"), format!("sarctl answer {id} TEXT"))
             }
-            _ if self.status() == Status::Paused => {
-                need("The run is paused.".into(), format!("sarctl resume {id}"))
-            }
-            _ => None,
+            _ if self.status() != Status::Paused => None,
+            _ => match &self.exhausted {
+                Some(spent) => {
+                    need(spent.reason.clone(), format!("sarctl budget {id} --{} MORE", spent.limit))
+                }
+                None => need("The run is paused.".into(), format!("sarctl resume {id}")),
+            },
         }
     }
 
@@ -61,11 +65,13 @@ impl Run {
         Acknowledged { id: self.spec.id, status: self.status(), needs_user: self.need() }
     }
 
-    pub fn full_status(&self) -> RunStatus {
+    pub fn full_status(&self, now: Timestamp) -> RunStatus {
         RunStatus {
             summary: self.summary(),
             phase: self.phase(),
-            usage: self.usage,
+            usage: self.spending.total,
+            hours: self.spending.hours(now),
+            budget: self.spending.budget,
             turns: self.last_turn.0,
             cycle: self.reopenings + 1,
             seq: self.seq,
@@ -95,6 +101,10 @@ impl Run {
             _ if status == Status::Completed => "accepted".into(),
             (Some(halt), _) => halt.kind.phase().into(),
             _ if self.question.is_some() => "user-intervention-required".into(),
+            _ if self.exhausted.is_some() => "budget-exhausted".into(),
+            (None, Some((name, agent))) if agent.progress.waits_because.is_some() => {
+                format!("{name}:rate-limited")
+            }
             (None, Some((name, _))) => format!("{name}:{status}"),
             (None, None) => status.to_string(),
         }
@@ -109,6 +119,7 @@ impl Run {
             attempts: progress.attempts,
             since: progress.since,
             retry_at: progress.retry_at,
+            waits_because: progress.waits_because.clone(),
             last_failure: progress.failures.last().cloned(),
             activity: None,
         })

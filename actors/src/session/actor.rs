@@ -131,6 +131,7 @@ impl SessionActor {
         }
         let work = perform(
             self.harness.clone(),
+            self.agent.clone(),
             self.seat.clone(),
             self.activity.clone(),
             turn,
@@ -151,6 +152,7 @@ impl SessionActor {
 
 async fn perform(
     harness: Arc<dyn Harness>,
+    agent: Address<AgentMessage>,
     seat: Arc<Seat>,
     activity: Arc<Activity>,
     turn: Arc<Turn>,
@@ -161,10 +163,22 @@ async fn perform(
     harness
         .release(&seat, &[id, turn.checkpoint.resident.map_or(id, |resident| resident.launched_by)])
         .await?;
+    let meter = |usage| {
+        // The proxy counts for an Agent with a gateway.
+        if seat.binding().is_none() {
+            agent.tell(AgentMessage::Used(id, usage));
+        }
+    };
     loop {
         let mut trace = Trace::new(seat.clone(), id, activity.clone());
-        let attempt =
-            Attempt { seat: &seat, turn: &turn, is_adopted, stop: stop.clone(), trace: &mut trace };
+        let attempt = Attempt {
+            seat: &seat,
+            turn: &turn,
+            is_adopted,
+            stop: stop.clone(),
+            trace: &mut trace,
+            meter: &meter,
+        };
         match harness.run(attempt).await {
             Ok(mut report) => {
                 if let Ending::Stopped { last_trace } = &mut report.ending {

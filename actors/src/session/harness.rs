@@ -1,10 +1,14 @@
 //! The port through which Agents run.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc};
+use std::{
+    ffi::{OsStr, OsString},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use sar_protocols::{
-    Fault, Name, TurnId,
+    Fault, Name, Timestamp, TurnId,
     api::{Inbox, Protocol, Text, Usage},
     workflow::{Agent, MAIN_PROMPT, Permission, WORKER_PROMPT},
 };
@@ -13,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkpoint, Trace};
-use crate::project::{Equipment, RunSpec, Skill};
+use crate::project::{Binding, Equipment, RunSpec, Skill};
 
 pub const MAX_HANDOFF_CHARS: usize = 1_000_000;
 
@@ -31,6 +35,11 @@ pub trait Harness: Send + Sync {
 
     fn has_web_search(&self) -> bool {
         false
+    }
+
+    /// The executable that it would run, if that is the same for all its Agents.
+    fn program(&self, _search_path: &OsStr) -> Option<PathBuf> {
+        None
     }
 
     /// Refuses, before a run exists, an Agent that could never take a turn.
@@ -66,6 +75,10 @@ impl Seat {
 
     pub fn equipment(&self) -> Option<&Equipment> {
         self.run.equipment.get(&self.name)
+    }
+
+    pub fn binding(&self) -> Option<&Binding> {
+        self.run.gateways.get(&self.name)
     }
 
     pub fn login(&self) -> Option<&PathBuf> {
@@ -142,6 +155,8 @@ pub struct Attempt<'a> {
     /// On cancellation, end the turn soon and report [`Ending::Stopped`].
     pub stop: CancellationToken,
     pub trace: &'a mut Trace,
+    /// Takes the turn's usage so far, whenever that has grown, so that a budget can stop it.
+    pub meter: &'a (dyn Fn(Usage) + Sync),
 }
 
 #[derive(Clone, Debug)]
@@ -169,6 +184,9 @@ pub enum Ending {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// When a limit will be lifted, if the provider has said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -182,11 +200,26 @@ pub enum FailureKind {
     CutOff,
     /// No retry can help until the user has acted.
     Fatal,
+    RateLimit,
+    Quota,
+}
+
+impl FailureKind {
+    /// Nothing has gone wrong, so it uses up no attempt, however often it comes.
+    pub fn is_a_wait(self) -> bool {
+        matches!(self, Self::RateLimit | Self::Quota)
+    }
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), until: None }
+    }
 }
 
 impl Ending {
     pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self::Failed(Failure { kind, message: message.into() })
+        Self::Failed(Failure::new(kind, message))
     }
 
     pub fn stopped() -> Self {

@@ -1,6 +1,6 @@
 //! Subscriptions. SAR records where a harness keeps its credentials, and never reads them.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use sar_protocols::{
     Fault, OrFault,
@@ -20,19 +20,15 @@ pub(crate) struct Login {
     pub holds_only_credentials: bool,
 }
 
-impl Tree {
-    pub(crate) async fn logins(&self) -> Result<BTreeMap<String, Login>, Fault> {
-        Ok(self.settings().await?.logins)
-    }
-}
-
 pub(super) async fn set(
     tree: Tree,
     call: Call,
     SetLogin { harness, profile }: SetLogin,
 ) -> Result<Nothing, Fault> {
     let Some(profile) = profile else {
-        return tree.save(SettingsEvent::LoginRemoved { harness }, call, Nothing {}).await;
+        return tree
+            .change_settings(call, |_| Ok((SettingsEvent::LoginRemoved { harness }, Nothing {})))
+            .await;
     };
     let (reading, data) = (format!("read the profile {}", profile.display()), &tree.services.dir);
     let profile = profile.canonicalize().or_fault(&reading)?;
@@ -54,10 +50,7 @@ pub(super) async fn set(
             && names.all(|name| {
                 ["auth.", "credentials.", ".lock"].iter().any(|part| name.contains(part))
             });
-    tree.save(
-        SettingsEvent::LoginSaved { harness, login: Login { profile, holds_only_credentials } },
-        call,
-        Nothing {},
-    )
-    .await
+    let login = Login { profile, holds_only_credentials };
+    tree.change_settings(call, |_| Ok((SettingsEvent::LoginSaved { harness, login }, Nothing {})))
+        .await
 }

@@ -58,7 +58,7 @@ fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
     let end = |ending: Ending| {
         let checkpoint = Checkpoint { native_id: Some(pick.index(3).to_string()), resident: None };
         let report = TurnReport {
-            usage: Usage { input_tokens: 3, output_tokens: 1 },
+            usage: Usage { input_tokens: 3, output_tokens: 1, ..Usage::default() },
             checkpoint,
             ..ending.into()
         };
@@ -148,7 +148,7 @@ proptest! {
         let mut live = Durable::<Run>::load(&journal, STREAM).unwrap();
         let mut now = Timestamp(1);
         live.decide(now, |run| {
-            begin(run, spec(document));
+            begin(run, spec(document), Default::default());
             epoch(run, None)
         }).unwrap();
 

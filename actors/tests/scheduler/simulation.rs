@@ -81,7 +81,7 @@ impl Simulation {
     pub fn of(document: Value) -> Self {
         let mut simulation = Self::default();
         let mut draft = Draft::new(&mut simulation.run, simulation.now);
-        begin(&mut draft, spec(document));
+        begin(&mut draft, spec(document), Default::default());
         simulation.step(None).unwrap();
         simulation
     }
@@ -173,7 +173,7 @@ impl Simulation {
     }
 
     pub fn phase(&self) -> String {
-        self.run.full_status().phase
+        self.run.full_status(self.now).phase
     }
 }
 

@@ -6,7 +6,7 @@ use sar_actors::{
     agent::{AgentEvent, AgentState, Task, TaskOutcome},
     lease::Lease,
     project::PathId,
-    session::{FailureKind, Sessions},
+    session::{Failure, FailureKind, Sessions},
 };
 use sar_protocols::{Name, TaskId, Timestamp, TurnId};
 
@@ -56,7 +56,10 @@ fn an_agent_takes_its_tasks_in_order_and_one_at_a_time() {
     }
     agent.start(TurnId(1)).for_each(|event| agent.apply(&event, now));
     assert_eq!((agent.working().unwrap().1.id, agent.is_ready(now)), (TaskId(1), false));
-    assert_eq!(agent.retry_at(FailureKind::Fatal, Duration::from_secs(2), now), None);
+    assert_eq!(
+        agent.retry_at(&Failure::new(FailureKind::Fatal, ""), Duration::from_secs(2), now),
+        None
+    );
 
     agent.apply(&AgentEvent::TaskEnded { task: TaskId(1), outcome: TaskOutcome::Completed }, now);
     assert_eq!((agent.task().unwrap().id, agent.is_ready(now)), (TaskId(2), true));

@@ -82,7 +82,7 @@ fn a_message_reopens_a_completed_run() {
     run.finish().finish().finish_with(complete());
     assert!(run.step(Some(Command::Resume)).is_err());
 
-    assert_eq!(run.send(SendMode::Wait).run.full_status().cycle, 2);
+    assert_eq!(run.send(SendMode::Wait).run.full_status(Default::default()).cycle, 2);
     assert_eq!((&*run.phase(), run.snapshot().can_complete), ("main:running", false));
 }
 

@@ -7,9 +7,16 @@ use sar_actors::session::{
     Attempt, Ending, Harness, MAX_HANDOFF_CHARS, Seat, TurnReport,
     process::{Exit, Frame, Launch, Processes},
 };
-use sar_protocols::{Fault, TurnId, api::TraceKind, env};
+use sar_protocols::{
+    Fault, TurnId,
+    api::{Protocol, TraceKind},
+    env,
+};
 
-use crate::output::{Lines, Stderr};
+use crate::{
+    output::{Lines, Stderr},
+    resident::Setup,
+};
 
 /// More than the longest handoff takes in UTF-8.
 const KEPT_BYTES: usize = 5 * MAX_HANDOFF_CHARS;
@@ -33,11 +40,13 @@ impl Harness for CommandHarness {
                 return self.release(seat, &[]).await.map(|()| Ending::stopped().into());
             }
             None => {
-                let launch = Launch {
-                    argv: seat.settings().command.clone(),
-                    env: vec![(env::TOKEN.into(), turn.token.clone())],
-                    ..Launch::default()
-                };
+                let (argv, relay) = (seat.settings().command.clone(), seat.binding().is_some());
+                let mut env = vec![(env::TOKEN.into(), turn.token.clone())];
+                if relay {
+                    let protocols = [Protocol::Responses, Protocol::AnthropicMessages];
+                    env.extend(Setup { seat, turn }.client_variables(&protocols));
+                }
+                let launch = Launch { argv, env, relay, ..Launch::default() };
                 self.0.launch(seat, id, launch).await?
             }
         };

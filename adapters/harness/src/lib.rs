@@ -3,6 +3,7 @@
 mod command;
 mod dialects;
 mod output;
+pub mod profiles;
 pub mod programs;
 mod prompt;
 mod resident;

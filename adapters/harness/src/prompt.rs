@@ -4,19 +4,20 @@ use sar_protocols::{TurnId, api::Inbox};
 
 const OPENING: &str = "Your Inbox:\n";
 
-/// Half of a window of 256K tokens, at four bytes each.
-const MAX_PROMPT_BYTES: usize = 512 << 10;
+/// So a prompt takes half of the window, at four bytes a token.
+const BYTES_PER_TOKEN_OF_CONTEXT: usize = 2;
 
 /// Drops the history index, then the end of the handoff, since both can be read through
 /// `state_get`. Instructions and the user's words are never cut: what still overflows is an error.
-pub fn render(inbox: &Inbox) -> Result<String, String> {
+pub fn render(inbox: &Inbox, context_tokens: u64) -> Result<String, String> {
+    let max_bytes = context_tokens as usize * BYTES_PER_TOKEN_OF_CONTEXT;
     let mut inbox = inbox.clone();
     let report = inbox.history.last().map(|entry| entry.report);
     let mut kept_bytes = inbox.handoff.len();
     let whole = inbox.handoff.clone();
     loop {
         let prompt = format!("{OPENING}{:#}", serde_json::json!(inbox));
-        let excess = prompt.len().saturating_sub(MAX_PROMPT_BYTES);
+        let excess = prompt.len().saturating_sub(max_bytes);
         if excess == 0 {
             return Ok(prompt);
         } else if !inbox.history.is_empty() || !inbox.earlier_messages.is_empty() {
@@ -32,7 +33,7 @@ pub fn render(inbox: &Inbox) -> Result<String, String> {
             return Err(format!(
                 "its Inbox takes {} KiB, and a prompt may take {}",
                 prompt.len() >> 10,
-                MAX_PROMPT_BYTES >> 10
+                max_bytes >> 10
             ));
         }
     }

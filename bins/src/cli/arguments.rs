@@ -1,7 +1,12 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
-use sar_protocols::api::Protocol;
+use sar_protocols::{
+    Name,
+    api::{BudgetChange, Limit, ModelChoice},
+};
+
+use super::gateway::GatewayAction;
 
 /// Starts, watches and steers teams of AI agents.
 #[derive(Parser)]
@@ -34,6 +39,13 @@ pub enum Command {
     List,
     /// Shows what a run is doing and what it needs
     Status { run: String },
+    /// Shows the tokens and the cost of a run and its Agents
+    Usage {
+        run: String,
+        /// Lists each turn too
+        #[arg(long)]
+        turns: bool,
+    },
     /// Waits until a run has finished or needs you
     Wait {
         run: String,
@@ -115,8 +127,22 @@ pub enum Steer {
         #[arg(long)]
         now: bool,
     },
-    /// Resumes a run that is paused or has stopped for a failure
+    /// Resumes a run that is paused or has stopped for a failure, or ends its wait for a rate limit
     Resume { run: String },
+    /// Changes a run's budget; one that has paused for it goes on
+    #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+    Budget {
+        run: String,
+        /// The total for the run, or `unlimited`
+        #[arg(long, value_name = "N", group = "limit")]
+        tokens: Option<Limit<u64>>,
+        #[arg(long, value_name = "N", group = "limit")]
+        usd: Option<Limit<f64>>,
+        #[arg(long, value_name = "N", group = "limit")]
+        turns: Option<Limit<u64>>,
+        #[arg(long, value_name = "N", group = "limit")]
+        hours: Option<Limit<f64>>,
+    },
     /// Ends a run for good, and keeps its files
     Cancel { run: String },
 }
@@ -159,37 +185,31 @@ pub struct RunArguments {
     /// Uses this gateway instead of the default one
     #[arg(long)]
     pub gateway: Option<String>,
+    /// Gives one Agent or script a gateway and a model of its own; may be repeated
+    #[arg(long = "bind", value_name = "AGENT=GATEWAY[/MODEL]", value_parser = binding)]
+    pub bindings: Vec<(Name, ModelChoice)>,
+    /// Pauses the run after this many input and output tokens
+    #[arg(long, value_name = "N")]
+    budget_tokens: Option<Limit<u64>>,
+    /// Pauses the run after this many dollars
+    #[arg(long, value_name = "N")]
+    budget_usd: Option<Limit<f64>>,
+    /// Pauses the run after this many turns
+    #[arg(long, value_name = "N")]
+    budget_turns: Option<Limit<u64>>,
+    /// Pauses the run after this many hours of work
+    #[arg(long, value_name = "N")]
+    budget_hours: Option<Limit<f64>>,
     /// Lets every Agent do whatever you can
     #[arg(long)]
     pub unconfined: bool,
 }
 
-#[derive(Subcommand)]
-pub enum GatewayAction {
-    /// Adds a model endpoint, or replaces the one of this name; the first is the default
-    Add {
-        name: String,
-        /// The API's base, such as https://api.openai.com/v1
-        #[arg(long)]
-        url: String,
-        /// responses, chat-completions or anthropic-messages
-        #[arg(long)]
-        protocol: Protocol,
-        /// The model of Agents that name none
-        #[arg(long)]
-        model: String,
-        /// The environment variable that holds the key
-        #[arg(long, value_name = "VAR")]
-        key_env: String,
-        /// Allows a loopback address or plain HTTP
-        #[arg(long)]
-        allow_local: bool,
-        /// Declares that the endpoint has hosted web search
-        #[arg(long)]
-        web_search: bool,
-    },
-    /// Lists the gateways
-    List,
+impl RunArguments {
+    pub fn budget(&self) -> BudgetChange {
+        let (tokens, usd) = (self.budget_tokens, self.budget_usd);
+        BudgetChange { tokens, usd, turns: self.budget_turns, hours: self.budget_hours }
+    }
 }
 
 #[derive(Subcommand)]
@@ -242,6 +262,16 @@ pub enum DaemonAction {
     Stop,
     /// Exits 0 only when sard is ready
     Status,
+}
+
+fn binding(text: &str) -> Result<(Name, ModelChoice), &'static str> {
+    let (agent, choice) = text.split_once('=').ok_or("write it as in main=openai/gpt-5")?;
+    let (gateway, model) = choice.split_once('/').unwrap_or((choice, ""));
+    let given = |word: &str| (!word.is_empty()).then(|| word.to_owned());
+    Ok((
+        agent.into(),
+        ModelChoice { gateway: given(gateway), model: given(model), reasoning_option: None },
+    ))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

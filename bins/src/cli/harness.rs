@@ -3,25 +3,20 @@
 use std::{path::Path, process::Stdio, time::Duration};
 
 use sar_harness::programs::{PROGRAMS, Program};
-use sar_protocols::{
-    Code, Fault, OrFault,
-    api::{Cancel, RunStarted, StartRun, Status},
-    text::suggest,
-};
-use serde_json::{Value, json};
+use sar_protocols::{Code, Fault, OrFault, text::suggest};
+use serde_json::json;
 use tokio::process::Command;
 
 use super::{
     Context,
     arguments::HarnessAction,
-    daemon, follow, login,
+    daemon, login,
     output::{Exit, table},
+    probe,
     start::environment,
 };
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(30);
-const PROBE_PATIENCE: Duration = Duration::from_secs(300);
-const PROBE_FILE: &str = "probe.txt";
 
 pub async fn execute(context: &Context, action: HarnessAction) -> Result<Exit, Fault> {
     match action {
@@ -32,12 +27,12 @@ pub async fn execute(context: &Context, action: HarnessAction) -> Result<Exit, F
         }
         HarnessAction::Logout { harness } => login::logout(context, program(&harness)?).await,
         HarnessAction::Probe { harness, model, gateway } => {
-            probe(context, program(&harness)?, model, gateway).await
+            probe::one(context, program(&harness)?, model, gateway).await
         }
     }
 }
 
-fn program(harness: &str) -> Result<&'static Program, Fault> {
+pub fn program(harness: &str) -> Result<&'static Program, Fault> {
     let advice = || suggest(harness, PROGRAMS.iter().map(|program| program.harness));
     Program::of(harness).ok_or_else(|| {
         Fault::invalid(format!("`{harness}` is not a harness with a program of its own"), advice())
@@ -128,62 +123,4 @@ async fn install(context: &Context, program: &Program) -> Result<Exit, Fault> {
     Ok(context
         .output
         .show(&report, |_| format!("{} {} is installed.", program.harness, program.tested_version)))
-}
-
-/// A real run of one turn, in which the model must use its shell and a control tool.
-async fn probe(
-    context: &Context,
-    program: &Program,
-    model: Option<String>,
-    gateway: Option<String>,
-) -> Result<Exit, Fault> {
-    let workflow = json!({
-        "agents": {"main": {"harness": program.harness, "skills": [], "permission": "workspace"}},
-        "orchestration": {
-            "agents": [],
-            "input": {"source": "input", "target": "main"},
-            "allowUserIntervention": false,
-            "termination": {"agent": "main", "condition": format!("{PROBE_FILE} exists."), "decisionBy": "main", "automatic": false},
-        },
-    });
-    let requirement =
-        format!("Run `touch {PROBE_FILE}` in your shell, then call complete_project.");
-    let title = Some(format!("Probe of {}", program.harness));
-    let start = StartRun {
-        workflow,
-        requirement,
-        title,
-        model,
-        gateway,
-        environment: Some(environment()),
-        ..StartRun::default()
-    };
-    let client = daemon::ensure(context).await?;
-    let RunStarted { id, workspace, .. } = client.call("run.start", start).await?;
-
-    let status = follow::at_rest(&client, &id.to_string(), Some(PROBE_PATIENCE)).await?;
-    let problem = match (status.summary.status, status.summary.needs_user) {
-        (Status::Completed, _) if workspace.join(PROBE_FILE).exists() => {
-            let report =
-                json!({"ok": true, "name": program.harness, "run": id, "usage": status.usage});
-            return Ok(context.output.show(&report, |_| {
-                format!(
-                    "{} works: it ran a shell command and called a control tool.",
-                    program.harness
-                )
-            }));
-        }
-        (Status::Completed, _) => "its shell command had no effect".into(),
-        (_, need) => {
-            client
-                .call::<Value>("run.cancel", Cancel { run: id.to_string(), ..Cancel::default() })
-                .await?;
-            need.map_or("it did not finish in time".into(), |need| need.reason)
-        }
-    };
-    Err(Fault::new(
-        Code::HandlerError,
-        format!("{} failed its probe: {problem}", program.harness),
-        format!("See: sarctl logs {id}"),
-    ))
 }

@@ -7,7 +7,7 @@ use sar_protocols::{
     Fault, Name, Timestamp,
     api::{
         ActiveTask, Event, EventPage, LogPage, Nothing, ReadEvents, ReadLogs, RunRef, RunStatus,
-        Runs, TraceKind, TraceLine, WaitForRun,
+        Runs, TraceKind, TraceLine, UsageReport, WaitForRun,
     },
 };
 
@@ -41,6 +41,23 @@ pub async fn list(context: &Context) -> Result<Exit, Fault> {
 
 pub async fn status(context: &Context, run: String) -> Result<Exit, Fault> {
     Ok(context.output.show(&status_of(&context.client()?, run).await?, render_status))
+}
+
+pub async fn usage(context: &Context, run: String, lists_turns: bool) -> Result<Exit, Fault> {
+    let report: UsageReport = context.client()?.call("run.usage", RunRef { run }).await?;
+    Ok(context.output.show(&report, |UsageReport { total, agents, turns }| {
+        let turns = turns
+            .iter()
+            .filter(|_| lists_turns)
+            .map(|it| (format!("{}#{}", it.agent, it.turn), &it.usage));
+        let agents = agents.iter().map(|(agent, usage)| (agent.to_string(), usage));
+        table(
+            turns
+                .chain(agents)
+                .chain([("In all".into(), total)])
+                .map(|(who, usage)| [who, usage.to_string()]),
+        )
+    }))
 }
 
 pub async fn events(
@@ -102,16 +119,13 @@ pub fn render_status(status: &RunStatus) -> String {
     for task in &status.active {
         rows.push(("Task", task_line(task)));
         rows.extend(task.activity.iter().map(|activity| ("", one_line(activity, 160))));
+        rows.extend(task.waits_because.iter().map(|limit| ("Waiting", one_line(limit, 300))));
         rows.extend(task.last_failure.iter().map(|failure| ("Last error", one_line(failure, 300))));
     }
     rows.extend(loop_counters(status).map(|counters| ("", counters)));
-    rows.push((
-        "Used",
-        format!(
-            "{} turns, {} input and {} output tokens",
-            status.turns, usage.input_tokens, usage.output_tokens
-        ),
-    ));
+    let hours = roughly(Duration::from_secs_f64(status.hours * 3600.0));
+    rows.push(("Used", format!("{} turns in {hours}; {usage}", status.turns)));
+    rows.push(("Budget", status.budget.to_string()));
     rows.extend(
         (status.pending_messages > 0)
             .then(|| ("Messages", format!("{} waiting for Main", status.pending_messages))),

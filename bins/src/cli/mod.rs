@@ -9,6 +9,7 @@ mod harness;
 mod inspect;
 mod login;
 mod output;
+mod probe;
 mod sard;
 mod source;
 mod start;
@@ -51,6 +52,7 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Run(arguments) => start::run(context, *arguments).await,
         Command::List => inspect::list(context).await,
         Command::Status { run } => inspect::status(context, run).await,
+        Command::Usage { run, turns } => inspect::usage(context, run, turns).await,
         Command::Wait { run, timeout } => follow::wait(context, run, timeout).await,
         Command::Events { run, after, follow } => {
             inspect::events(context, run, after, follow).await

@@ -15,6 +15,7 @@ const REQUIREMENT_FILE: &str = "requirement.md";
 
 pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fault> {
     let Source { folder, document, checked, .. } = Source::read(&arguments.source)?;
+    let budget = arguments.budget();
     let beside = Some(folder.join(REQUIREMENT_FILE)).filter(|file| file.exists());
     let requirement = match (arguments.requirement, arguments.requirement_file.or(beside)) {
         (Some(text), _) => text,
@@ -48,6 +49,8 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         harness: arguments.harness,
         model: arguments.model,
         gateway: arguments.gateway,
+        bindings: arguments.bindings.into_iter().collect(),
+        budget,
         unconfined: arguments.unconfined,
         environment: Some(environment()),
         server_variables: wanted

@@ -1,6 +1,8 @@
 use sar_protocols::{
     Fault,
-    api::{Acknowledged, Answer, Cancel, Pause, RunRef, SendMessage, SendMode},
+    api::{
+        Acknowledged, Answer, BudgetChange, Cancel, Pause, RunRef, SendMessage, SendMode, SetBudget,
+    },
 };
 
 use super::{Context, arguments::Steer, daemon, output::Exit};
@@ -17,6 +19,10 @@ pub async fn execute(context: &Context, command: Steer) -> Result<Exit, Fault> {
         }
         Steer::Pause { run, now } => client.call("run.pause", Pause { run, now }).await?,
         Steer::Resume { run } => client.call("run.resume", RunRef { run }).await?,
+        Steer::Budget { run, tokens, usd, turns, hours } => {
+            let budget = BudgetChange { tokens, usd, turns, hours };
+            client.call("run.budget", SetBudget { run, budget }).await?
+        }
         Steer::Cancel { run } => {
             client.call("run.cancel", Cancel { run, ..Cancel::default() }).await?
         }

@@ -42,7 +42,9 @@ impl<'a> Story<'a> {
     }
 }
 
-const TOLD_AS_THEY_ARE: [&str; 9] = [
+const TOLD_AS_THEY_ARE: [&str; 11] = [
+    "invocation.waiting",
+    "budget.set",
     "invocation.failed",
     "agent.interrupted",
     "agent.repair.requested",

@@ -1,45 +1,22 @@
-use std::{fs, time::Duration};
+//! The gateway library.
 
-use sar::{
-    Config, Fault, Runtime,
-    api::{DaemonStatus, Protocol, RunStarted},
-    session::{Attempt, Harness, TurnReport},
+use std::fs;
+
+use sar_testkit::{
+    KEY,
+    model::{CONTEXT_TOKENS, Reply, ScriptedModel},
 };
-use sar_testkit::model::{Reply, ScriptedModel};
-use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use serde_json::json;
 
 use crate::{chain, world};
 
-const KEY: &str = "sk-planted-0123456789";
-
-/// Hands its turn's token to the test, and never ends.
-struct Lender(mpsc::UnboundedSender<String>);
-
-#[async_trait::async_trait]
-impl Harness for Lender {
-    fn protocols(&self) -> &[Protocol] {
-        &[Protocol::Responses]
-    }
-
-    async fn run(&self, attempt: Attempt<'_>) -> Result<TurnReport, Fault> {
-        self.0.send(attempt.turn.token.clone()).unwrap();
-        std::future::pending().await
-    }
-}
-
 #[test]
 fn a_gateways_url_is_checked_and_its_key_is_sealed() {
-    let mut world = world();
-    world.set_env("KEY", KEY);
+    let world = world();
     let add = |url, more: &[&str]| {
-        world.sarctl(
-            &[
-                &["gateway", "add", "g", "--protocol", "responses", "--model", "m", "--url", url],
-                more,
-            ]
-            .concat(),
-        )
+        let fixed =
+            ["gateway", "add", "g", "--protocol", "responses", "--model", "m", "--url", url];
+        world.sarctl(&[&fixed, more].concat())
     };
 
     // Adding connects to nothing, so these are only ever text.
@@ -47,48 +24,163 @@ fn a_gateways_url_is_checked_and_its_key_is_sealed() {
     add("https://localhost/v1", &["--key-env", "KEY"]).exits(2).says("--allow-local");
     add("https://[fe80::1]/v1", &["--key-env", "KEY", "--allow-local"]).exits(2).says("link-local");
     add("models.example", &["--key-env", "KEY"]).exits(2).says("such as https://");
+    add("https://models.example", &[]).exits(2).says("--key-env");
     assert!(!add("https://models.example", &["--key-env", KEY]).exits(2).stderr.contains(KEY));
     add("https://models.example:8443/v1/responses/", &["--key-env", "KEY"]).exits(0);
 
     assert_eq!(world.json(&["gateway", "list"])[0]["url"], "https://models.example:8443/v1");
-    world.json(&["daemon", "stop"]);
-    let journal = fs::read(world.path("data/private/journal.redb")).unwrap();
-    assert!(!journal.windows(KEY.len()).any(|bytes| bytes == KEY.as_bytes()));
+    world
+        .sarctl(&["gateway", "edit", "g", "--url", "https://modesl.example"])
+        .exits(2)
+        .says("is not for");
+    let moved = [
+        "gateway",
+        "edit",
+        "g",
+        "--url",
+        "https://models.example:8443/anthropic",
+        "--protocol",
+        "anthropic-messages",
+    ];
+    assert_eq!(world.json(&moved)["url"], "https://models.example:8443/anthropic/v1");
+    world.assert_nowhere(KEY);
 }
 
 #[test]
-fn the_proxy_swaps_a_turns_token_for_the_key_and_never_gives_the_key_back() {
-    let model = ScriptedModel::start(|request| {
-        Reply::Refuse(429, format!("{:?} is over quota", request.headers["authorization"]))
+fn a_gateway_can_be_made_the_default_and_removed_once_nothing_needs_it() {
+    let (world, model) = (world(), ScriptedModel::start(|_| Reply::Say("Hi.".into())));
+    ["one", "two"].iter().for_each(|name| world.add_gateway(name, &model, "responses"));
+    world.json(&["gateway", "default", "two"]);
+    world.json(&["gateway", "edit", "two", "--fallback", "one", "--max-concurrent", "3"]);
+    world.sarctl(&["gateway", "list"]).says("default, 3 at once, falls back to one");
+    world
+        .sarctl(&["gateway", "edit", "two", "--fallback", "onr"])
+        .exits(2)
+        .says("Did you mean `one`?");
+    world.sarctl(&["gateway", "remove", "one"]).exits(1).says("--no-fallback");
+
+    let gate = world.gate("gate");
+    let run = world.start_run_with(&chain(&[], "read _ < gate"), &["--bind", "main=two"]);
+    let _held = gate.arrival();
+    world.sarctl(&["gateway", "remove", "two"]).exits(1).says(&run);
+    world.json(&["cancel", &run]);
+    world.wait(&run, 4);
+    ["two", "one"].iter().for_each(|name| drop(world.json(&["gateway", "remove", name])));
+    assert_eq!(world.json(&["gateway", "list"]), json!([]));
+}
+
+#[test]
+fn models_are_discovered_over_all_pages_and_the_operators_word_wins() {
+    let (world, model) = (world(), ScriptedModel::start(|_| Reply::Say("Hi.".into())));
+    for protocol in ["chat-completions", "anthropic-messages"] {
+        world.add_gateway(protocol, &model, protocol);
+        let describe = |more: &[&str]| {
+            world.sarctl(&[&["gateway", "model", protocol, "plain"], more].concat())
+        };
+        describe(&["--context", "1000001"]).exits(2).says("1000000");
+        describe(&["--reasoning", "deep=effort:high"])
+            .exits(2)
+            .says("chat_template_kwargs.reasoning_effort");
+        describe(&[
+            "--input-price",
+            "3",
+            "--output-price",
+            "15",
+            "--reasoning",
+            "deep=thinking.effort:high",
+        ])
+        .exits(0);
+
+        let models = world.json(&["gateway", "models", protocol, "--discover"])["models"].take();
+        assert_eq!(
+            (&models["scripted"]["contextTokens"], &models["plain"]["prices"]["output"]),
+            (&json!(CONTEXT_TOKENS), &json!(15.0))
+        );
+        world
+            .sarctl(&["gateway", "models", protocol])
+            .says("plain     256000   3.000 / 15.000  deep");
+    }
+}
+
+#[test]
+fn a_test_needs_a_tool_call_and_its_result_goes_stale_with_the_gateway() {
+    let model = ScriptedModel::start(|request| match request.body["model"].as_str().unwrap() {
+        "scripted" => Reply::Call("report_ready".into(), json!({})),
+        "chatty" => Reply::Say("Ready!".into()),
+        _ => Reply::Refuse(401, format!("{KEY} is wrong")),
     });
     let world = world();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (lender, mut tokens) = mpsc::unbounded_channel();
-        let mut config = Config { listen: "127.0.0.1:0".parse().ok(), ..Config::new(world.path("data")) };
-        config.harnesses.insert("lender".into(), std::sync::Arc::new(Lender(lender)));
-        let runtime = Runtime::start(config).await.unwrap();
-        let gateway = json!({"name": "g", "url": model.url, "protocol": "responses", "model": "m", "key": KEY, "allowLocal": true});
-        runtime.call::<Value>("gateway.add", gateway).await.unwrap();
-        let mut workflow = chain(&[], "");
-        workflow["agents"]["main"] = json!({"harness": "lender"});
-        runtime.call::<RunStarted>("run.start", json!({"workflow": workflow, "requirement": "x"})).await.unwrap();
+    for protocol in ["responses", "chat-completions", "anthropic-messages"] {
+        world.add_gateway("g", &model, protocol);
+        world.sarctl(&["gateway", "test", "g"]).exits(0).says("works");
+    }
+    world
+        .sarctl(&["gateway", "test", "g", "--model", "chatty"])
+        .exits(1)
+        .says("without calling its tool");
+    world
+        .sarctl(&["gateway", "test", "g", "--model", "other"])
+        .exits(1)
+        .says("[redacted] is wrong");
 
-        let (token, url) = (tokens.recv().await.unwrap(), runtime.call::<DaemonStatus>("daemon.status", ()).await.unwrap().url.unwrap());
-        let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(30)).build().unwrap();
-        let post = async |path: &str, token: &str| {
-            let reply = client.post(format!("{url}{path}")).bearer_auth(token).body("{}").send().await.unwrap();
-            (reply.status().as_u16(), reply.text().await.unwrap())
-        };
-        let (status, body) = post("/proxy/v1/responses", &token).await;
-        assert!(status == 429 && body.contains("Bearer [redacted]"), "{status} {body}");
-        assert_eq!(post("/proxy/v1/files", &token).await.0, 404);
-        assert_eq!((post("/proxy/v1/responses", "guess").await.0, post("/v1/invoke", "").await.0), (401, 401));
-        runtime.close().await;
+    let stale = || {
+        world
+            .json(&["gateway", "results"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["stale"] == true)
+            .collect::<Vec<_>>()
+    };
+    world.json(&["gateway", "model", "g", "chatty", "--context", "8000"]);
+    assert_eq!(stale(), [false, true, false]);
+    world.json(&["gateway", "edit", "g", "--key-env", "KEY"]);
+    assert_eq!((stale(), model.violations().len()), (vec![true; 3], 0));
+}
+
+#[test]
+fn gateways_are_imported_once_and_their_sources_stay_as_they_are() {
+    let mut world = world();
+    world.set_env("DEEPSEEK_API_KEY", KEY);
+    world.set_env("LAB_KEY", KEY);
+    let files = [
+        ("home/.codex/config.toml", "\u{feff}model = 'coder'\r\nmodel_provider = 'lab'\r\n[model_providers.lab]\r\nbase_url = 'https://lab.example/v1'\r\nenv_key = 'LAB_KEY'\r\n".into()),
+        ("home/.claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": "https://c.example/api", "ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_MODEL": "glm"}}).to_string()),
+        ("home/.pi/agent/models.json", json!({"providers": {
+            "own": {"baseUrl": "https://p.example/v1", "api": "openai-completions", "apiKey": "$LAB_KEY", "models": [{"id": "qwen"}]},
+            "scripted": {"baseUrl": "https://p.example/v1", "api": "openai-completions", "apiKey": "!touch ran", "models": [{"id": "qwen"}]},
+        }}).to_string()),
+    ];
+    files.iter().for_each(|(path, content)| world.write(path, content));
+
+    world.sarctl(&["gateway", "import"]).exits(2).says("--only deepseek --model MODEL");
+    world.json(&["gateway", "import", "--model", "deepseek-chat"]);
+    ["codex", "claude-code"]
+        .iter()
+        .for_each(|source| drop(world.json(&["gateway", "import", source])));
+    world
+        .sarctl(&["gateway", "import", "pi"])
+        .exits(0)
+        .says("scripted is not imported: the gateway has no key");
+    world.sarctl(&["gateway", "import", "codex"]).exits(2).says("exists already");
+
+    let listed = world.json(&["gateway", "list"]);
+    let listed = listed.as_array().unwrap().iter().map(|it| {
+        ["name", "protocol", "model", "url"].map(|key| it[key].as_str().unwrap()).join(" ")
     });
-
-    let requests = model.requests();
     assert_eq!(
-        (requests.len(), requests[0].headers["authorization"].to_str().unwrap()),
-        (1, &*format!("Bearer {KEY}"))
+        listed.collect::<Vec<_>>(),
+        [
+            "deepseek chat-completions deepseek-chat https://api.deepseek.com/v1",
+            "lab responses coder https://lab.example/v1",
+            "anthropic anthropic-messages glm https://c.example/api/v1",
+            "own chat-completions qwen https://p.example/v1",
+        ]
     );
+    assert!(
+        files
+            .iter()
+            .all(|(path, content)| fs::read_to_string(world.path(path)).unwrap() == *content)
+    );
+    assert!(!world.path("ran").exists());
 }

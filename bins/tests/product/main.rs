@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod acp;
+mod budgets;
 mod command_line;
 mod confinement;
 mod control_tools;
@@ -10,7 +11,9 @@ mod data_dir;
 mod disk_faults;
 mod gateway;
 mod layering;
+mod proxy;
 mod steering;
+mod strict_model;
 mod supervision;
 
 use sar_testkit::World;

@@ -120,12 +120,21 @@ async fn a_panic_restarts_only_its_subtree_and_the_running_turn_survives() {
         ("lease", &[("lease", 1)]),
         ("settings", &[("settings", 1)]),
         ("project", &[("agent", 1), ("lease", 1), ("project", 1), ("session", 1)]),
-        ("root", &[("agent", 2), ("lease", 2), ("project", 2), ("root", 1), ("session", 2)]),
+        (
+            "root",
+            &[
+                ("agent", 2),
+                ("lease", 2),
+                ("project", 2),
+                ("root", 1),
+                ("session", 2),
+                ("settings", 1),
+            ],
+        ),
     ];
     for (kind, restarted) in subtrees {
         let world = world();
         let runtime = start(&world).await;
-        runtime.call::<Value>("gateway.list", ()).await.unwrap();
         let mut runs = Vec::new();
         for folder in ["sibling", "victim"] {
             world.write(&format!("workspace/{folder}/lines"), "");
@@ -140,7 +149,7 @@ async fn a_panic_restarts_only_its_subtree_and_the_running_turn_survives() {
         sabotage(kind, 0, 1);
         runtime.call::<Value>("run.pause", json!({"run": victim})).await.unwrap();
         if kind == "settings" {
-            runtime.call::<Value>("gateway.list", ()).await.unwrap();
+            runtime.call::<Value>("login.set", json!({"harness": "codex"})).await.unwrap();
         }
         drop(held);
         assert_eq!(at_rest(&runtime, &victim).await.summary.status, Status::Paused);

@@ -155,7 +155,7 @@ fn it_works_confined_with_its_equipment_and_stays_for_a_second_turn(subject: &Su
         (2, true, KEY)
     );
     assert!(
-        subject.is_acp() || status["usage"] == json!({"inputTokens": 700, "outputTokens": 70}),
+        status["usage"]["inputTokens"] == 700 && status["usage"]["outputTokens"] == 70,
         "{}",
         status["usage"]
     );

@@ -19,6 +19,9 @@ const LOGIN: &str = "sk-ant-oat01-dummy-login";
 fn two_agents_share(harness: &str, model_name: &str, sign_in: impl FnOnce(&mut World, &str)) {
     let meeting = Arc::new(Barrier::new(2));
     let model = ScriptedModel::start(move |request| {
+        if request.inbox()["requirement"] == "Loop." {
+            return shell("true");
+        }
         if request.tool_outputs().is_empty() {
             meeting.wait();
         }
@@ -41,19 +44,16 @@ fn two_agents_share(harness: &str, model_name: &str, sign_in: impl FnOnce(&mut W
         assert!(fs::exists(format!("{}/worked", run["workspace"].as_str().unwrap())).unwrap());
     }
     assert!(model.requests().iter().all(|request| request.key() == LOGIN));
+
+    // No proxy stands in between, so the harness's own counts must stop it.
+    let looping = ["run", "flow", "-r", "Loop.", "--model", model_name, "--budget-tokens", "400"];
+    world.sarctl(&looping).exits(3).says("budget of 400 tokens is spent").says("of unknown usage");
+    assert!(model.requests().len() <= 6 + 4 + 2, "{}", model.requests().len());
     world.json(&["daemon", "stop"]);
-    let files = walkdir::WalkDir::new(world.path("data/runs"))
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.file_type().is_file());
-    for file in
-        files.map(walkdir::DirEntry::into_path).chain([world.path("data/private/journal.redb")])
-    {
-        assert!(
-            !String::from_utf8_lossy(&fs::read(&file).unwrap()).contains(LOGIN),
-            "copied to {file:?}"
-        );
-    }
+    ["profile", "data/logins"]
+        .iter()
+        .for_each(|folder| drop(fs::remove_dir_all(world.path(folder))));
+    world.assert_nowhere(LOGIN);
 }
 
 fn wrap(world: &mut World, variable: &str, script: &str) {

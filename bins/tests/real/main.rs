@@ -7,14 +7,13 @@ mod full_disk;
 mod logins;
 mod samples;
 mod teams;
+mod translation;
 
 use sar_testkit::{
-    World,
+    KEY, World,
     model::{Reply, ScriptedModel},
 };
 use serde_json::{Value, json};
-
-const KEY: &str = "sk-dummy-0123456789";
 
 /// DSH's acp profile, as an ACP agent that takes its model from the variables that SAR sets.
 const DSH_AS_ACP: &str = r#"
@@ -44,15 +43,19 @@ impl Subject {
     /// With a daemon, and `model` as its gateway.
     fn world(&self, model: &ScriptedModel, env: &[(&str, &str)]) -> World {
         let mut world = world();
-        env.iter().chain(&[("KEY", KEY)]).for_each(|(name, value)| world.set_env(name, value));
+        env.iter().for_each(|(name, value)| world.set_env(name, value));
         world.start_daemon();
-        let protocol = match &*self.0 {
-            "codex" => "responses",
-            "claude-code" => "anthropic-messages",
-            _ => "chat-completions",
-        };
-        add_gateway(&world, model, protocol);
+        world.add_gateway("g", model, self.own_protocol().unwrap_or("chat-completions"));
         world
+    }
+
+    /// The others speak all three.
+    fn own_protocol(&self) -> Option<&'static str> {
+        match &*self.0 {
+            "codex" => Some("responses"),
+            "claude-code" => Some("anthropic-messages"),
+            _ => None,
+        }
     }
 
     fn main_alone(&self) -> Value {
@@ -73,20 +76,6 @@ fn world() -> World {
         "real harnesses run only without a network: use .ci/real"
     );
     World::new(env!("CARGO_BIN_EXE_sarctl"))
-}
-
-fn add_gateway(world: &World, model: &ScriptedModel, protocol: &str) {
-    let options = [
-        "--protocol",
-        protocol,
-        "--model",
-        "scripted",
-        "--key-env",
-        "KEY",
-        "--allow-local",
-        "--web-search",
-    ];
-    world.json(&[&["gateway", "add", protocol, "--url", &model.url][..], &options].concat());
 }
 
 fn shell(command: &str) -> Reply {

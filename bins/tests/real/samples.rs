@@ -71,7 +71,7 @@ fn the_evolution_sample_runs_two_batches_on_codex() {
         "workspace",
     ]);
     let status =
-        ran.exits(0).says("Not confined (yolo)").says("declares no reasoning options").json();
+        ran.exits(0).says("Not confined (yolo)").says("Going without the reasoning option").json();
 
     let mut expected = vec!["execute 0 0 0".to_owned(), "judge 0 0 0".into()];
     for batch in 1..=2 {
@@ -93,8 +93,8 @@ fn the_evolution_sample_runs_two_batches_on_codex() {
     let requests = model.requests();
     let count = requests.len() as u64;
     assert_eq!(
-        status["usage"],
-        json!({"inputTokens": count * INPUT_TOKENS, "outputTokens": count * OUTPUT_TOKENS})
+        [&status["usage"]["inputTokens"], &status["usage"]["outputTokens"]],
+        [count * INPUT_TOKENS, count * OUTPUT_TOKENS]
     );
     for request in &requests {
         let (inboxes, body) = (request.inboxes(), request.body.to_string());

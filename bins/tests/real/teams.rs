@@ -1,7 +1,9 @@
+use std::{env, os::unix::fs::PermissionsExt};
+
 use sar_testkit::model::ScriptedModel;
 use serde_json::json;
 
-use crate::{KEY, Subject, add_gateway, complete, say, shell, world};
+use crate::{Subject, complete, say, shell, world};
 
 #[test]
 #[ignore = "needs the harnesses: run .ci/real"]
@@ -18,9 +20,7 @@ fn an_ordinary_user_mixes_all_four_harnesses_in_one_workflow() {
     });
     let mut world = world();
     world.drop_privileges();
-    world.set_env("KEY", KEY);
-    add_gateway(&world, &model, "responses");
-    add_gateway(&world, &model, "anthropic-messages");
+    world.add_gateway("g", &model, "responses");
     let to = |target| json!([{"target": target, "kind": "strong"}]);
     let run = world.start_run(&json!({
         "agents": {"a": {"harness": "claude-code"}, "b": {"harness": "pi"}, "c": {"harness": "dsh"}},
@@ -46,7 +46,7 @@ fn the_installed_harnesses_are_the_tested_ones_and_a_probe_tells_whether_one_wor
         let command = if request.body["model"] == "idle" { "true" } else { "touch probe.txt" };
         request.next_of(&[shell(command), complete(), say()])
     });
-    let world = Subject::named("codex").world(&model, &[]);
+    let mut world = Subject::named("codex").world(&model, &[]);
 
     let list = world.json(&["harness", "list"]);
     assert_eq!(
@@ -59,8 +59,13 @@ fn the_installed_harnesses_are_the_tested_ones_and_a_probe_tells_whether_one_wor
         .sarctl(&["harness", "probe", "codex", "--model", "idle"])
         .exits(1)
         .says("its shell command had no effect");
-    world
-        .sarctl(&["harness", "probe", "claude-code"])
-        .exits(2)
-        .says("--protocol anthropic-messages");
+
+    let matrix =
+        ["gateway", "probe", "g", "--harness", "codex,claude-code", "--model", "scripted,idle"];
+    assert_eq!(world.sarctl(&matrix).exits(1).stdout.matches("works").count(), 2);
+    assert!(!world.sarctl(&["gateway", "results"]).says("had no effect").stdout.contains("stale"));
+    world.write("bin/codex", "#!/bin/sh");
+    std::fs::set_permissions(world.path("bin/codex"), PermissionsExt::from_mode(0o755)).unwrap();
+    world.set_env("PATH", format!("{}:{}", world.path("bin").display(), env::var("PATH").unwrap()));
+    assert_eq!(world.sarctl(&["gateway", "results"]).stdout.matches("stale").count(), 2);
 }

@@ -5,9 +5,10 @@ mod funnel;
 mod gateway;
 mod inbox;
 mod run;
+mod spending;
 mod trace;
 
-pub use self::{funnel::*, gateway::*, inbox::*, run::*, trace::*};
+pub use self::{funnel::*, gateway::*, inbox::*, run::*, spending::*, trace::*};
 
 /// Text that is handed around often and changed never.
 pub type Text = std::sync::Arc<str>;

@@ -1,10 +1,13 @@
 //! The operator's side of a run.
 
-use std::{collections::BTreeMap, ops::AddAssign, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{LoopCounters, Text, choice, control::Display, input, output};
+use super::{
+    Budget, BudgetChange, LoopCounters, ModelChoice, Text, Usage, choice, control::Display, input,
+    output,
+};
 use crate::{Name, RunId, Timestamp, TurnId};
 
 input! {
@@ -30,6 +33,12 @@ input! {
         #[schemars(length(min = 1, max = 200))]
         pub model: Option<String>,
         pub gateway: Option<String>,
+        /// By Agent, what overrides those two.
+        #[serde(default)]
+        pub bindings: BTreeMap<Name, ModelChoice>,
+        /// Overrides the workflow's, limit by limit.
+        #[serde(default)]
+        pub budget: BudgetChange,
         #[serde(default)]
         pub unconfined: bool,
         /// The caller's `PATH`, locale and toolchain variables, for the Agents instead of the daemon's.
@@ -179,6 +188,9 @@ output! {
         pub phase: String,
         pub usage: Usage,
         pub turns: u64,
+        /// The time in which it was neither finished nor waiting for its user.
+        pub hours: f64,
+        pub budget: Budget,
         /// How often the run has been opened: 1, and 1 more for each reopening.
         pub cycle: u32,
         /// The `seq` of the latest event.
@@ -210,15 +222,11 @@ output! {
         pub attempts: u32,
         pub since: Timestamp,
         pub retry_at: Option<Timestamp>,
+        /// The rate limit or quota that it waits out.
+        pub waits_because: Option<Text>,
         pub last_failure: Option<Text>,
         /// The last thing that the Agent said or did.
         pub activity: Option<String>,
-    }
-
-    #[derive(Copy, Default)]
-    pub struct Usage {
-        pub input_tokens: u64,
-        pub output_tokens: u64,
     }
 
     pub struct Artifact {
@@ -274,12 +282,5 @@ impl RunStatus {
 impl Need {
     pub fn to_resume(reason: String, run: RunId) -> Self {
         Self { reason, hint: format!("Remove the cause, then: sarctl resume {run}") }
-    }
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
     }
 }

@@ -9,12 +9,18 @@ pub struct Permission {
     pub name: &'static str,
     /// The hint for a caller that lacks it.
     pub when_missing: &'static str,
+    /// Whether the operator holds it without being given it.
+    pub is_also_operators: bool,
 }
 
-pub const OPERATE: Permission = Permission {
-    name: "operate",
-    when_missing: "Only the operator can. `sarctl catalog` lists what you may call.",
-};
+impl Permission {
+    pub const fn new(name: &'static str, when_missing: &'static str) -> Self {
+        Self { name, when_missing, is_also_operators: false }
+    }
+}
+
+pub const OPERATE: Permission =
+    Permission::new("operate", "Only the operator can. `sarctl catalog` lists what you may call.");
 
 /// The permissions that a caller holds. An empty grant allows nothing.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +29,9 @@ pub struct Grant(Vec<Permission>);
 impl Grant {
     /// The one predicate that both clips the catalog and guards a call.
     pub fn allows(&self, needed: Permission) -> bool {
-        self.0.iter().any(|held| held.name == needed.name)
+        self.0
+            .iter()
+            .any(|held| held.name == needed.name || needed.is_also_operators && *held == OPERATE)
     }
 }
 

@@ -1,6 +1,7 @@
 //! SAR's benchmarks; docs/performance.md has the method.
-//! `sar-bench [REPEATS]` prints the medians. `TMPDIR` must be on a real disk.
+//! `sar-bench [REPEATS [steps|turns|proxy]]` prints the medians. `TMPDIR` must be on a real disk.
 
+mod proxy;
 mod turns;
 mod worker;
 
@@ -18,6 +19,13 @@ const LONG_RUN: u64 = 1000;
 const RUNS: u64 = 64;
 const SHORT_RUN: u64 = 100;
 
+type Suite = fn() -> Vec<(&'static str, f64)>;
+const SUITES: [(&str, Suite); 3] = [
+    ("steps", || [&one_run_then_a_crash()[..], &many_runs()].concat()),
+    ("turns", || [&turns::warm_turns()[..], &turns::command_turns()].concat()),
+    ("proxy", proxy::proxied_requests),
+];
+
 fn main() {
     let argument = std::env::args().nth(1);
     match argument.as_deref() {
@@ -27,8 +35,9 @@ fn main() {
     }
     let mut samples = BTreeMap::<_, Vec<f64>>::new();
     for _ in 0..argument.map_or(5, |repeats| repeats.parse().expect("usage: sar-bench [REPEATS]")) {
-        let steps = one_run_then_a_crash().into_iter().chain(many_runs());
-        for (figure, value) in steps.chain(turns::warm_turns()).chain(turns::command_turns()) {
+        let chosen =
+            SUITES.iter().filter(|(name, _)| std::env::args().nth(2).is_none_or(|it| it == *name));
+        for (figure, value) in chosen.flat_map(|(_, suite)| suite()) {
             samples.entry(figure).or_default().push(value);
         }
     }

@@ -75,7 +75,7 @@ pub fn command_turns() -> [(&'static str, f64); 1] {
 
 /// Two such Agents take turns. Main then asks a question, so that resident ones are still there.
 fn run_a_loop(agent: &Value) -> (World, String) {
-    let mut world = World::new(std::env::current_exe().unwrap().with_file_name("sarctl"));
+    let mut world = world();
     world.start_daemon();
     let mut workflow = crate::ping_pong(agent, 2 * ROUNDS as u64);
     workflow["agents"]["main"] =
@@ -83,4 +83,8 @@ fn run_a_loop(agent: &Value) -> (World, String) {
     let run = world.start_run(&workflow);
     assert_eq!(world.wait(&run, 3)["turns"], 2 * ROUNDS + 1);
     (world, run)
+}
+
+pub fn world() -> World {
+    World::new(std::env::current_exe().unwrap().with_file_name("sarctl"))
 }

@@ -5,23 +5,19 @@ mod objects;
 mod observe;
 mod servers;
 mod sleep;
+mod spending;
 mod start;
 mod steer;
 
 use sar_runtime::funnel::{Capability, OPERATE};
 
 use crate::{
-    Tree,
+    Tree, declare,
     identity::{ASK, COMPLETE, DISPLAY, EQUIP, ROUTE, WORK},
 };
 
 pub fn capabilities(tree: &Tree) -> Vec<Capability> {
-    macro_rules! declare {
-        ($($kind:ident $id:literal, $permission:expr, $handler:path, $description:literal;)*) => {
-            vec![$(Capability::$kind($id, $description, $permission, tree.clone(), $handler)),*]
-        };
-    }
-    declare! {
+    declare! { tree;
         write "run.start", OPERATE, start::start,
             "Validates a workflow, prepares a workspace and starts a run in it.";
         write "run.send", OPERATE, steer::send,
@@ -31,7 +27,9 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
         write "run.pause", OPERATE, steer::pause,
             "Pauses a run when its turn ends, or at once.";
         write "run.resume", OPERATE, steer::resume,
-            "Resumes a run that is paused or has stopped for a failure.";
+            "Resumes a run that is paused or has stopped for a failure, and ends its waits.";
+        write "run.budget", OPERATE, spending::set_budget,
+            "Changes a run's budget. One that has paused for its budget goes on.";
         write "run.cancel", OPERATE, steer::cancel,
             "Ends a run for good, and keeps all its files.";
         read "run.list", OPERATE, observe::list,
@@ -40,6 +38,8 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Tells what a run is doing, what it has used and what it needs.";
         read "run.wait", OPERATE, observe::wait,
             "Gives a run's status once it has finished or needs the user, or when the time is up.";
+        read "run.usage", OPERATE, spending::usage,
+            "Tells the tokens and the cost of a run, of each Agent and of each turn.";
         read "run.events", OPERATE, observe::events,
             "Reads a page of a run's events after a seq, waiting for one if asked to.";
         read "run.logs", OPERATE, observe::logs,

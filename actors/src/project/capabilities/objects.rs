@@ -139,7 +139,7 @@ fn live_objects(run: &Run) -> Vec<(ObjectSummary, Value)> {
         ObjectKind::Project,
         &run.spec.id.to_string(),
         &run.spec.title,
-        json!(run.full_status()),
+        json!(run.full_status(run.updated_at)),
     );
     let agents = workflow.agents.iter().map(|(name, agent)| {
         let task = run.agents.get(name).and_then(|state| state.task()).map(|task| task.id);

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use sar_protocols::{
-    Code, Fault, OrFault, RunId,
+    Code, Fault, OrFault, RunId, Timestamp,
     api::{
         EventPage, LogPage, Nothing, ReadEvents, ReadLogs, ReadRunArtifact, RunRef, RunStatus,
         Runs, WaitForRun,
@@ -113,8 +113,9 @@ pub async fn read_artifact(
 
 async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
     let is_live = runs::is_live(&tree.services.journal, id)?;
-    let (mut status, circumstances) =
-        tree.inspect(id, |run, circumstances| (run.full_status(), circumstances)).await?;
+    let (mut status, circumstances) = tree
+        .inspect(id, |run, circumstances| (run.full_status(Timestamp::now()), circumstances))
+        .await?;
     status.settled = !is_live && status.summary.status.is_finished();
     if circumstances.waits_for_workspace {
         status.phase = "workspace-busy".into();

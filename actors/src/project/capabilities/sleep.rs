@@ -11,8 +11,7 @@ use sar_runtime::funnel::Call;
 use crate::{
     Tree,
     identity::ActingTurn,
-    project::{Command, Event, ProjectMessage, runs},
-    root::RootMessage,
+    project::{Command, Event, runs},
 };
 
 pub async fn sleep(tree: Tree, call: Call, Sleep { duration_ms }: Sleep) -> Result<Slept, Fault> {
@@ -24,8 +23,7 @@ pub async fn sleep(tree: Tree, call: Call, Sleep { duration_ms }: Sleep) -> Resu
         call: key.clone(),
         duration: Duration::from_millis(duration_ms),
     };
-    let project = tree.ask(|reply| RootMessage::Summon(run, reply)).await?;
-    project.ask(|reply| ProjectMessage::Intend(Box::new(begin), reply)).await?;
+    tree.intend(run, begin).await?;
 
     loop {
         let key = key.clone();

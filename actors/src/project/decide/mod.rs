@@ -1,5 +1,6 @@
 //! The scheduler. Every function here is pure: state and time in, events out.
 
+mod budget;
 mod control;
 mod loops;
 mod routing;
@@ -11,14 +12,18 @@ use std::{sync::Arc, time::Duration};
 use sar_protocols::{
     Fault, Name, TaskId, Timestamp, TurnId,
     api::{
-        CancelActor, CancelReason, SendMode, Text,
+        Budget, BudgetChange, CancelActor, CancelReason, SendMode, Text, Usage,
         control::{FinishTask, StatePatch},
     },
 };
 use sar_runtime::Draft;
 
-pub(crate) use self::{control::artifacts_to_verify, routing::standing_snapshot};
-use super::{Action, Event, Halt, PathId, Run, RunSpec, state::Stage};
+pub(crate) use self::{
+    budget::{check as check_budget, unpriced},
+    control::artifacts_to_verify,
+    routing::standing_snapshot,
+};
+use super::{Action, Event, Halt, OpenRequest, PathId, RequestSetback, Run, RunSpec, state::Stage};
 use crate::{Policy, agent::AgentEvent, lease::Fence, session::TurnReport};
 
 #[derive(Clone, Debug)]
@@ -60,6 +65,29 @@ pub enum Command {
         duration: Duration,
     },
 
+    OpenRequest {
+        id: String,
+        request: OpenRequest,
+    },
+    CloseRequest {
+        id: String,
+        usage: Usage,
+        setback: Option<RequestSetback>,
+    },
+    /// Closes the requests whose ids do not start with this daemon's mark.
+    ForgetRequests {
+        incarnation: String,
+    },
+    /// A harness's own count of its turn so far.
+    Count {
+        turn: TurnId,
+        usage: Usage,
+    },
+    CheckBudget {
+        turn: TurnId,
+    },
+    SetBudget(BudgetChange),
+
     Send {
         message: Text,
         mode: SendMode,
@@ -92,8 +120,11 @@ pub struct Claim {
 }
 
 /// The first events of a run.
-pub fn begin(run: &mut Draft<Run>, spec: Arc<RunSpec>) {
+pub fn begin(run: &mut Draft<Run>, spec: Arc<RunSpec>, budget: Budget) {
     run.emit(Event::Created(spec.clone()));
+    if budget != Budget::default() {
+        run.emit(Event::BudgetSet(budget));
+    }
     run.emit(Event::PathOpened { path: PathId::ROOT, group: None });
     for node in &spec.workflow.root.entry {
         routing::enter(run, PathId::ROOT, node);
@@ -129,6 +160,19 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
                 run.emit(Event::SleepBegun { agent, turn, call, until: run.now() + duration });
             }
         }
+        Command::OpenRequest { id, request } => budget::open_request(run, id, request)?,
+        Command::CloseRequest { id, usage, setback } => {
+            budget::close_request(run, id, usage, setback)
+        }
+        Command::ForgetRequests { incarnation } => {
+            budget::cut_off_requests(run, |id, _| !id.starts_with(&incarnation))
+        }
+        Command::Count { turn, usage } => {
+            budget::count(run, turn, usage);
+            budget::enforce(run, turn);
+        }
+        Command::CheckBudget { turn } => budget::enforce(run, turn),
+        Command::SetBudget(change) => budget::change(run, change)?,
         Command::Send { message, mode } => user::send(run, message, mode)?,
         Command::Answer { message } => user::answer(run, message)?,
         Command::Pause { now } => user::pause(run, now)?,
@@ -145,12 +189,18 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
 
 /// Starts the turns to which `admit` gives a slot, and announces the status that results.
 pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<TaskId>) {
-    for task in admit(run.claims(run.now())) {
+    let mut claims = run.claims(run.now());
+    if claims.iter().any(|claim| !claim.is_running) && !budget::allows_a_turn(run) {
+        claims.retain(|claim| claim.is_running);
+    }
+    for task in admit(claims) {
         let waiting = run.agents.iter().find(|(_, agent)| {
             agent.is_ready(run.now()) && agent.task().is_some_and(|t| t.id == task)
         });
-        if let Some((agent, _)) = waiting {
-            turns::start(run, agent.clone(), task);
+        if let Some(agent) = waiting.map(|(agent, _)| agent.clone())
+            && budget::allows_a_turn(run)
+        {
+            turns::start(run, agent, task);
         }
     }
     let (status, need) = (run.status(), run.need());
@@ -161,7 +211,10 @@ pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<Task
 
 impl Run {
     pub fn claims(&self, now: Timestamp) -> Vec<Claim> {
-        let may_start = self.stage == Stage::Open && !self.is_paused && self.halt.is_none();
+        let may_start = self.stage == Stage::Open
+            && !self.is_paused
+            && self.halt.is_none()
+            && self.exhausted.is_none();
         let claims = self.agents.iter().filter_map(|(name, agent)| {
             let is_running = agent.progress.turn.is_some();
             let claim = Claim {

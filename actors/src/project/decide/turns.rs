@@ -8,7 +8,7 @@ use sar_protocols::{
 use sar_runtime::Draft;
 
 use super::{
-    control,
+    budget, control,
     routing::{self, because},
     to_agent, user,
 };
@@ -44,11 +44,15 @@ pub fn end(
     altered: &[String],
     policy: &Policy,
 ) {
-    let Some(open) = run.open_turns.get(&turn).cloned() else { return };
+    if !run.open_turns.contains_key(&turn) {
+        return;
+    }
+    budget::close_turn(run, turn, &report);
+    let mut open = run.open_turns[&turn].clone();
     let agent = open.agent.clone();
     let Some(task) = run.agents[&agent].task().cloned() else { return };
-    let TurnReport { ending, usage, checkpoint, resume_failure } = report;
-    let ended = Ended { agent: &agent, task: &task, turn, usage };
+    let TurnReport { ending, checkpoint, resume_failure, .. } = report;
+    let ended = Ended { agent: &agent, task: &task, turn, usage: open.usage };
 
     for event in run.sessions.record(&agent, checkpoint, resume_failure) {
         run.emit(Event::Session { agent: agent.clone(), event });
@@ -65,14 +69,18 @@ pub fn end(
         }
         // Even if it was told to stop: a finished turn never runs twice.
         Ending::Completed { handoff } => ended.completed(run, open, handoff, altered),
+        _ if let Some(setback) = open.setback.take() => ended.failed(run, setback, policy),
         Ending::Stopped { last_trace: seen } if was_told_to_stop => {
             last_trace = seen;
             ended.stopped(run);
         }
         Ending::Failed(_) if was_told_to_stop => ended.stopped(run),
         Ending::Stopped { .. } => {
-            let message = "it was stopped at an idle limit".into();
-            ended.failed(run, Failure { kind: FailureKind::CutOff, message }, policy);
+            ended.failed(
+                run,
+                Failure::new(FailureKind::CutOff, "it was stopped at an idle limit"),
+                policy,
+            );
         }
         Ending::Failed(failure) => ended.failed(run, failure, policy),
     }
@@ -99,7 +107,7 @@ impl Ended<'_> {
 
     fn failed(&self, run: &mut Draft<Run>, failure: Failure, policy: &Policy) {
         let Self { agent, turn, usage, .. } = *self;
-        let retry_at = run.agents[agent].retry_at(failure.kind, policy.retry_wait, run.now());
+        let retry_at = run.agents[agent].retry_at(&failure, policy.retry_wait, run.now());
         to_agent(
             run,
             agent,
@@ -113,9 +121,7 @@ impl Ended<'_> {
                 return self.escalate(run, failures);
             }
             FailureKind::Failed => HaltKind::MainRecovery,
-            FailureKind::Transient | FailureKind::CutOff | FailureKind::Fatal => {
-                HaltKind::HarnessRecovery
-            }
+            _ => HaltKind::HarnessRecovery,
         };
         run.emit(Event::Halted(Halt {
             kind,
@@ -132,7 +138,7 @@ impl Ended<'_> {
             }
             _ => handoff,
         };
-        let is_silent = handoff.trim().is_empty() && run.spec.equipment.contains_key(agent);
+        let is_silent = handoff.trim().is_empty() && run.spec.is_modelled(agent);
         to_agent(run, agent, AgentEvent::TurnCompleted { turn, usage });
         run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path: task.path, handoff });
         let messages = open.messages;

@@ -70,8 +70,12 @@ pub fn resume(run: &mut Draft<Run>) -> Result<(), Fault> {
         let message = format!("the run waits for an answer: {}", clip(question, 300));
         return Err(Fault::conflict(message, format!("sarctl answer {} TEXT", run.spec.id)));
     }
-    if run.halt.is_some() {
-        for agent in busy_agents(run) {
+    if let Some(spent) = run.exhausted.as_ref().filter(|_| !run.is_paused && run.halt.is_none()) {
+        let hint = format!("sarctl budget {} --{} MORE", run.spec.id, spent.limit);
+        return Err(Fault::conflict(spent.reason.clone(), hint));
+    }
+    for agent in busy_agents(run) {
+        if run.halt.is_some() || run.agents[&agent].progress.waits_because.is_some() {
             to_agent(run, &agent, AgentEvent::Forgiven);
         }
     }

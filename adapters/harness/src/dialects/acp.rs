@@ -7,8 +7,8 @@ use sar_actors::session::{
 use sar_protocols::api::{Protocol, TraceKind};
 use serde_json::{Value, json};
 
-use super::{ANY_PROTOCOL, call_text, items, pairs, result_text, text};
-use crate::resident::{Dialect, Exchange, PROMPT, Reach, Setup, ToolServer};
+use super::{ANY_PROTOCOL, call_text, items, result_text, text};
+use crate::resident::{Counted, Dialect, Exchange, PROMPT, Reach, Setup, ToolServer};
 
 const AUTHENTICATION_REQUIRED: i64 = -32000;
 
@@ -27,20 +27,8 @@ impl Dialect for Acp {
     const PROTOCOLS: &[Protocol] = ANY_PROTOCOL;
 
     fn launch(setup: &Setup) -> Launch {
-        let vendor = match setup.protocol() {
-            Some(Protocol::AnthropicMessages) => "ANTHROPIC",
-            Some(_) => "OPENAI",
-            None => return Launch::default(),
-        };
-        let (url, key) = (format!("{vendor}_BASE_URL"), format!("{vendor}_API_KEY"));
-        Launch {
-            env: pairs([
-                (&url, &setup.model_url()),
-                (&key, &setup.turn.token),
-                ("SAR_MODEL", setup.model().unwrap_or_default()),
-            ]),
-            ..Launch::default()
-        }
+        let env = setup.protocol().map(|protocol| setup.client_variables(&[protocol]));
+        Launch { env: env.unwrap_or_default(), ..Launch::default() }
     }
 
     fn greet(&mut self, exchange: &mut Exchange) {
@@ -121,7 +109,14 @@ impl Acp {
                 ));
             }
             (PROMPT, None) => {
-                exchange.count(&result["usage"], &["inputTokens"], "outputTokens");
+                exchange.count(
+                    Counted {
+                        input: &["inputTokens"],
+                        output: "outputTokens",
+                        ..Counted::default()
+                    }
+                    .of(&result["usage"]),
+                );
                 return Some(match text(&result["stopReason"]) {
                     "end_turn" => exchange.completed(),
                     "cancelled" => Ending::stopped(),

@@ -1,19 +1,29 @@
 //! Claude Code, through its stream-json protocol.
 
 use sar_actors::session::{Ending, FailureKind, process::Launch};
-use sar_protocols::api::{Protocol, TraceKind};
+use sar_protocols::api::{Protocol, TraceKind, Usage};
 use serde_json::{Value, json};
 
-use super::{call_text, items, pairs, result_text, text, words};
-use crate::resident::{CONTEXT_TOKENS, Dialect, Exchange, Setup, TOOL_SECONDS};
+use super::{call_text, items, pairs, result_text, text, unix_time, words};
+use crate::resident::{Counted, Dialect, Exchange, Setup, TOOL_SECONDS};
 
 /// Without its subagents, schedules and questions to the user.
 const TOOLS: &str = "Bash,Read,Edit,Write,Glob,Grep,NotebookEdit";
+
+const USUAL_OUTPUT_TOKENS: u64 = 32_000;
+const COUNTED: Counted = Counted {
+    input: &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"],
+    output: "output_tokens",
+    cached: "cache_read_input_tokens",
+    cache_write: "cache_creation_input_tokens",
+};
 
 #[derive(Default)]
 pub struct ClaudeCode {
     /// It starts turns of its own when a background command ends, and those are not ours.
     has_our_prompt: bool,
+    /// What the start of the model's current reply has counted.
+    opening: Usage,
 }
 
 impl Dialect for ClaudeCode {
@@ -77,7 +87,11 @@ impl Dialect for ClaudeCode {
                 ("ANTHROPIC_BASE_URL", &setup.model_url()),
                 ("ANTHROPIC_API_KEY", &setup.turn.token),
                 // It takes a model that it does not know to have a million.
-                ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", &CONTEXT_TOKENS.to_string()),
+                ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", &setup.context_tokens().to_string()),
+                (
+                    "CLAUDE_CODE_MAX_OUTPUT_TOKENS",
+                    &setup.max_output_tokens(USUAL_OUTPUT_TOKENS).to_string(),
+                ),
             ]));
         }
         launch
@@ -126,7 +140,7 @@ impl Dialect for ClaudeCode {
                     (true, Some(exchange.setup.conversation()));
             }
             _ if !self.has_our_prompt => {}
-            "stream_event" => exchange.stream(text(&event["event"]["delta"]["text"])),
+            "stream_event" => self.on_stream(&event["event"], exchange),
             "assistant" => {
                 exchange.say_blocks(&event["message"]["content"]);
                 blocks("tool_use").for_each(|call| {
@@ -144,10 +158,12 @@ impl Dialect for ClaudeCode {
                     .record(TraceKind::Notice, &format!("Retrying after {}", event["error"]));
             }
             "rate_limit_event" if event["rate_limit_info"]["status"] != "allowed" => {
-                exchange.trace.record(
-                    TraceKind::Notice,
-                    &format!("The subscription's quota: {}", event["rate_limit_info"]),
-                );
+                let quota = &event["rate_limit_info"];
+                exchange.quota_returns =
+                    unix_time(&quota["resetsAt"]).filter(|_| quota["status"] == "rejected");
+                exchange
+                    .trace
+                    .record(TraceKind::Notice, &format!("The subscription's quota: {quota}"));
             }
             "result" => return Some(ending(event, exchange)),
             _ => {}
@@ -161,17 +177,28 @@ impl Dialect for ClaudeCode {
     }
 }
 
+impl ClaudeCode {
+    fn on_stream(&mut self, event: &Value, exchange: &mut Exchange) {
+        match text(&event["type"]) {
+            "message_start" => self.opening = COUNTED.of(&event["message"]["usage"]),
+            "message_delta" => {
+                let mut usage = std::mem::take(&mut self.opening);
+                usage += COUNTED.of(&event["usage"]).beyond(usage);
+                exchange.count(usage);
+            }
+            _ => exchange.stream(text(&event["delta"]["text"])),
+        }
+    }
+}
+
 fn control(exchange: &mut Exchange, subtype: &str) {
     exchange.send(subtype, json!({"type": "control_request", "request_id": exchange.key(subtype), "request": {"subtype": subtype}}));
 }
 
 /// A model's failure has the subtype `success` too, so only `is_error` tells.
 fn ending(result: &Value, exchange: &mut Exchange) -> Ending {
-    exchange.count(
-        &result["usage"],
-        &["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"],
-        "output_tokens",
-    );
+    // Replies that were not streamed are counted only here.
+    exchange.count(COUNTED.of(&result["usage"]).beyond(exchange.usage));
     let message = [&result["result"], &result["errors"]].map(result_text).concat();
     match text(&result["terminal_reason"]) {
         reason if reason.starts_with("aborted") => Ending::stopped(),

@@ -8,10 +8,17 @@ use sar_protocols::{
 };
 use serde_json::{Value, json};
 
-use super::{call_text, items, result_text, text};
-use crate::resident::{Dialect, Exchange, PROMPT, Reach, Setup, TOOL_SECONDS, ToolServer};
+use super::{call_text, items, result_text, text, unix_time};
+use crate::resident::{Counted, Dialect, Exchange, PROMPT, Reach, Setup, TOOL_SECONDS, ToolServer};
 
 const QUOTA_NOTICE_PERCENT: f64 = 80.0;
+
+const COUNTED: Counted = Counted {
+    input: &["inputTokens"],
+    output: "outputTokens",
+    cached: "cachedInputTokens",
+    cache_write: "cacheWriteInputTokens",
+};
 
 #[derive(Default)]
 pub struct Codex {
@@ -30,6 +37,7 @@ impl Dialect for Codex {
         let mut settings = json!({
             "model": setup.model(),
             "model_provider": setup.protocol().map(|_| "sar"),
+            "model_context_window": setup.protocol().map(|_| setup.context_tokens()),
             "cli_auth_credentials_store": "file",
             "model_reasoning_effort": setup.effort(),
             "model_reasoning_summary": "auto",
@@ -154,8 +162,11 @@ impl Codex {
         exchange: &mut Exchange,
     ) -> Option<Ending> {
         if method == "account/rateLimits/updated" {
-            let used = ["primary", "secondary"]
-                .map(|window| params["rateLimits"][window]["usedPercent"].as_f64().unwrap_or(0.0));
+            let windows = ["primary", "secondary"].map(|window| &params["rateLimits"][window]);
+            let used = windows.map(|window| window["usedPercent"].as_f64().unwrap_or(0.0));
+            let spent = windows.iter().zip(used).filter(|(_, used)| *used >= 100.0);
+            exchange.quota_returns =
+                spent.filter_map(|(window, _)| unix_time(&window["resetsAt"])).max();
             let used =
                 used.into_iter().reduce(f64::max).filter(|used| *used >= QUOTA_NOTICE_PERCENT)?;
             exchange.trace.record(
@@ -190,7 +201,7 @@ impl Codex {
                 if params["tokenUsage"]["total"] != self.counted_total =>
             {
                 self.counted_total = params["tokenUsage"]["total"].clone();
-                exchange.count(&params["tokenUsage"]["last"], &["inputTokens"], "outputTokens");
+                exchange.count(COUNTED.of(&params["tokenUsage"]["last"]));
             }
             ("turn/completed", _) => {
                 return Some(match text(&params["turn"]["status"]) {
@@ -241,16 +252,10 @@ fn failure(error: &Value, exchange: &mut Exchange) -> Ending {
     let (info, message) = (&error["codexErrorInfo"], text(&error["message"]));
     let status = match (info.as_object().and_then(|info| info.values().next()), text(info)) {
         (Some(details), _) => details["httpStatusCode"].as_u64(),
-        (
-            _,
-            "rateLimitExceeded" | "serverOverloaded" | "internalServerError" | "flexUnavailable",
-        ) => Some(503),
-        (_, cause)
-            if ["unauthorized", "modelNotFound"].contains(&cause)
-                || cause.ends_with("LimitExceeded") =>
-        {
-            Some(401)
-        }
+        (_, "rateLimitExceeded") => Some(429),
+        (_, "serverOverloaded" | "internalServerError" | "flexUnavailable") => Some(503),
+        (_, "unauthorized" | "modelNotFound") => Some(401),
+        (_, cause) if cause.ends_with("LimitExceeded") => Some(402),
         _ if message.starts_with("stream disconnected")
             || message.starts_with("unexpected status") =>
         {

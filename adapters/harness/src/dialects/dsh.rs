@@ -9,15 +9,20 @@ use serde_json::{Value, json};
 
 use super::{ANY_PROTOCOL, call_text, items, pairs, result_text, text, words};
 use crate::prompt::is_prompt_of;
-use crate::resident::{
-    CONTEXT_TOKENS, Dialect, Exchange, PROMPT, Reach, Setup, TOOL_SECONDS, ToolServer,
-};
+use crate::resident::{Counted, Dialect, Exchange, PROMPT, Reach, Setup, TOOL_SECONDS, ToolServer};
 
-const MAX_OUTPUT_TOKENS: u64 = 16_384;
+const USUAL_OUTPUT_TOKENS: u64 = 16_384;
 
 /// The profile reports only whole replies. This plugin passes on their pieces as they come.
 const STREAM_PLUGIN: &str = "export const apply = (context) => context.on('agent/assistant-stream', \
     ({ frame }) => { process.stdout.write(JSON.stringify({ method: 'piece', params: frame }) + '\\n') })";
+
+const COUNTED: Counted = Counted {
+    input: &["inputTokens", "cacheReadTokens", "cacheWriteTokens"],
+    output: "outputTokens",
+    cached: "cacheReadTokens",
+    cache_write: "cacheWriteTokens",
+};
 
 #[derive(Default)]
 pub struct Dsh {
@@ -31,7 +36,7 @@ impl Dialect for Dsh {
     const STARTS_OWN_TURNS: bool = true;
 
     fn launch(setup: &Setup) -> Launch {
-        let mut model = json!({"id": setup.model(), "contextWindow": CONTEXT_TOKENS, "maxTokens": MAX_OUTPUT_TOKENS});
+        let mut model = json!({"id": setup.model(), "contextWindow": setup.context_tokens(), "maxTokens": setup.max_output_tokens(USUAL_OUTPUT_TOKENS)});
         if let Some(effort) = setup.effort() {
             model["reasoningEfforts"] = json!({"off": null, &effort: effort});
         }
@@ -138,11 +143,7 @@ impl Dsh {
             }
             "assistant/message" => {
                 exchange.say_blocks(&data["message"]["content"]);
-                exchange.count(
-                    &data["usage"],
-                    &["inputTokens", "cacheReadTokens", "cacheWriteTokens"],
-                    "outputTokens",
-                );
+                exchange.count(COUNTED.of(&data["usage"]));
             }
             "tool/call" => {
                 let arguments = serde_json::from_str(text(&data["arguments"]))

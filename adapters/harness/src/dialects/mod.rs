@@ -6,7 +6,7 @@ mod codex;
 mod dsh;
 mod pi;
 
-use sar_protocols::api::Protocol;
+use sar_protocols::{Timestamp, api::Protocol};
 use serde_json::Value;
 
 pub use self::{acp::Acp, claude_code::ClaudeCode, codex::Codex, dsh::Dsh, pi::Pi};
@@ -46,4 +46,8 @@ fn words(line: &str) -> impl Iterator<Item = String> {
 
 fn pairs<const COUNT: usize>(pairs: [(&str, &str); COUNT]) -> Vec<(String, String)> {
     pairs.map(|(name, value)| (name.into(), value.into())).into()
+}
+
+fn unix_time(seconds: &Value) -> Option<Timestamp> {
+    seconds.as_u64().map(|seconds| Timestamp(seconds.saturating_mul(1000)))
 }

@@ -8,7 +8,15 @@ use sar_protocols::{
 use serde_json::{Value, json};
 
 use super::{ANY_PROTOCOL, call_text, pairs, result_text, text, words};
-use crate::resident::{CONTEXT_TOKENS, Dialect, Exchange, PROMPT, Setup, TOOL_SECONDS};
+use crate::resident::{Counted, Dialect, Exchange, PROMPT, Setup, TOOL_SECONDS};
+
+const USUAL_OUTPUT_TOKENS: u64 = 16_384;
+const COUNTED: Counted = Counted {
+    input: &["input", "cacheRead", "cacheWrite"],
+    output: "output",
+    cached: "cacheRead",
+    cache_write: "cacheWrite",
+};
 
 #[derive(Default)]
 pub struct Pi {
@@ -22,7 +30,10 @@ impl Dialect for Pi {
 
     fn launch(setup: &Setup) -> Launch {
         let file = |name: &str| setup.in_home(&format!(".pi/agent/{name}"));
-        let model = json!({"id": setup.model(), "reasoning": setup.effort().is_some(), "contextWindow": CONTEXT_TOKENS, "input": ["text", "image"]});
+        let model = json!({
+            "id": setup.model(), "reasoning": setup.effort().is_some(), "input": ["text", "image"],
+            "contextWindow": setup.context_tokens(), "maxTokens": setup.max_output_tokens(USUAL_OUTPUT_TOKENS),
+        });
         let provider = json!({"baseUrl": setup.model_url(), "api": setup.pi_api(), "apiKey": format!("${}", env::TOKEN), "models": [model]});
         let providers =
             if setup.protocol().is_some() { json!({"sar": provider}) } else { json!({}) };
@@ -101,11 +112,7 @@ impl Dialect for Pi {
             ("message_end", _) if event["message"]["role"] == "assistant" => {
                 self.last_reply = event["message"].clone();
                 exchange.say_blocks(&self.last_reply["content"]);
-                exchange.count(
-                    &self.last_reply["usage"],
-                    &["input", "cacheRead", "cacheWrite"],
-                    "output",
-                );
+                exchange.count(COUNTED.of(&self.last_reply["usage"]));
             }
             ("tool_execution_start", _) => exchange
                 .trace

@@ -25,9 +25,9 @@ pub async fn converse<D: Dialect>(
     prompt: &str,
     attempt: &mut Attempt<'_>,
 ) -> Result<Option<TurnReport>, Fault> {
-    let Attempt { seat, turn, is_adopted, stop, trace } = attempt;
+    let Attempt { seat, turn, is_adopted, stop, trace, meter } = attempt;
     let (setup, is_new) = (Setup { seat, turn }, launched_by == turn.inbox.turn);
-    let mut exchange = Exchange::new(setup, prompt, trace);
+    let mut exchange = Exchange::new(setup, prompt, trace, *meter);
     let (mut dialect, mut lines, mut stderr) =
         (D::default(), Lines::new(MAX_LINE_BYTES), Stderr::new());
     if is_new {

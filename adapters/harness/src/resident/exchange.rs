@@ -1,7 +1,8 @@
 //! What a dialect works with during a turn.
 
-use sar_actors::session::{Ending, FailureKind, MAX_HANDOFF_CHARS, Trace};
+use sar_actors::session::{Ending, Failure, FailureKind, MAX_HANDOFF_CHARS, Trace};
 use sar_protocols::{
+    Timestamp,
     api::{TraceKind, Usage},
     text::clip,
 };
@@ -11,11 +12,37 @@ use super::Setup;
 
 pub const PROMPT: &str = "prompt";
 
+/// The names under which a harness reports usage.
+#[derive(Default)]
+pub struct Counted {
+    /// Their sum includes the cached tokens.
+    pub input: &'static [&'static str],
+    pub output: &'static str,
+    pub cached: &'static str,
+    pub cache_write: &'static str,
+}
+
+impl Counted {
+    pub fn of(&self, report: &Value) -> Usage {
+        let tokens = |field: &str| report[field].as_u64().unwrap_or(0);
+        Usage {
+            input_tokens: self.input.iter().map(|field| tokens(field)).sum(),
+            output_tokens: tokens(self.output),
+            cached_tokens: tokens(self.cached),
+            cache_write_tokens: tokens(self.cache_write),
+            ..Usage::default()
+        }
+    }
+}
+
 pub struct Exchange<'a> {
     pub setup: Setup<'a>,
     pub prompt: &'a str,
     pub trace: &'a mut Trace,
     pub usage: Usage,
+    meter: &'a (dyn Fn(Usage) + Sync),
+    /// When the subscription's quota that is spent will be renewed.
+    pub quota_returns: Option<Timestamp>,
     /// Set it only once the harness has a conversation to resume.
     pub native_id: Option<String>,
     /// Known to the turn that launches the process.
@@ -30,12 +57,19 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub(super) fn new(setup: Setup<'a>, prompt: &'a str, trace: &'a mut Trace) -> Self {
+    pub(super) fn new(
+        setup: Setup<'a>,
+        prompt: &'a str,
+        trace: &'a mut Trace,
+        meter: &'a (dyn Fn(Usage) + Sync),
+    ) -> Self {
         Self {
             setup,
             prompt,
             trace,
             usage: Usage::default(),
+            meter,
+            quota_returns: None,
             native_id: setup.turn.checkpoint.native_id.clone(),
             relay_address: String::new(),
             resume_failure: None,
@@ -121,17 +155,11 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    /// Adds the sum of the `input` fields, which is to include cached tokens, and the `output` field.
-    pub fn count(&mut self, usage: &Value, input: &[&str], output: &str) {
-        let tokens = |field: &str| usage[field].as_u64().unwrap_or(0);
-        let (input_tokens, output_tokens) =
-            (input.iter().map(|field| tokens(field)).sum(), tokens(output));
-        if (input_tokens, output_tokens) != (0, 0) {
-            self.usage += Usage { input_tokens, output_tokens };
-            self.trace.record(
-                TraceKind::Usage,
-                &format!("{input_tokens} input and {output_tokens} output tokens"),
-            );
+    pub fn count(&mut self, more: Usage) {
+        if !more.is_nothing() {
+            self.usage += more;
+            self.trace.record(TraceKind::Usage, &more.to_string());
+            (self.meter)(self.usage);
         }
     }
 
@@ -170,11 +198,16 @@ impl<'a> Exchange<'a> {
                 self.abandon_conversation("the conversation outgrew the model's window");
                 FailureKind::Failed
             }
+            _ if mentions(&["insufficient_quota", "credit balance", "usage limit"]) => {
+                FailureKind::Quota
+            }
+            Some(402) => FailureKind::Quota,
+            Some(429) => FailureKind::RateLimit,
             Some(401..=404) => FailureKind::Fatal,
-            _ if mentions(&["insufficient_quota", "credit balance"]) => FailureKind::Fatal,
             Some(400 | 405..=407 | 410..=428) => FailureKind::Failed,
             _ => FailureKind::Transient,
         };
-        Ending::failed(kind, message)
+        let until = self.quota_returns.filter(|_| kind.is_a_wait());
+        Ending::Failed(Failure { kind, message: message.into(), until })
     }
 }

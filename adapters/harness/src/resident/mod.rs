@@ -8,7 +8,7 @@ mod conversation;
 mod exchange;
 mod setup;
 
-use std::{marker::PhantomData, path::PathBuf, sync::Arc};
+use std::{ffi::OsStr, marker::PhantomData, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use sar_actors::session::{
@@ -20,8 +20,8 @@ use serde_json::Value;
 
 use self::conversation::converse;
 pub use self::{
-    exchange::{Exchange, PROMPT},
-    setup::{CONTEXT_TOKENS, Reach, Setup, TOOL_SECONDS, ToolServer},
+    exchange::{Counted, Exchange, PROMPT},
+    setup::{Reach, Setup, TOOL_SECONDS, ToolServer},
 };
 use crate::{command::require_on_path, programs::Program, prompt};
 
@@ -96,6 +96,10 @@ impl<D: Dialect> Harness for Resident<D> {
         D::HAS_WEB_SEARCH
     }
 
+    fn program(&self, search_path: &OsStr) -> Option<PathBuf> {
+        Program::of(D::NAME)?.find(&self.installed, search_path)
+    }
+
     fn check(&self, seat: &Seat) -> Result<(), Fault> {
         let login = Program::of(D::NAME).and_then(|program| program.login.as_ref());
         if seat.login().is_some()
@@ -119,7 +123,7 @@ impl<D: Dialect> Harness for Resident<D> {
         let (id, setup) = (turn.inbox.turn, Setup { seat, turn });
         let unstarted =
             |ending: Ending| TurnReport { checkpoint: turn.checkpoint.clone(), ..ending.into() };
-        let prompt = match prompt::render(&turn.inbox) {
+        let prompt = match prompt::render(&turn.inbox, setup.context_tokens()) {
             Ok(prompt) => prompt,
             Err(problem) => return Ok(unstarted(Ending::failed(FailureKind::Fatal, problem))),
         };

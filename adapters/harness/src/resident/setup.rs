@@ -9,14 +9,16 @@ use sar_actors::{
         process::{Launch, RELAY_ADDRESS},
     },
 };
-use sar_protocols::{api::Protocol, env};
+use sar_protocols::{
+    api::{DEFAULT_CONTEXT_TOKENS, Protocol},
+    env,
+};
 use serde_json::{Value, json};
 
 use crate::programs::Program;
 
 /// The longest `sleep`, and a minute. The bridge also waits out a restart of the daemon.
 pub const TOOL_SECONDS: u64 = 12 * 60 * 60 + 60;
-pub const CONTEXT_TOKENS: u64 = 256_000;
 
 #[derive(Clone, Copy)]
 pub struct Setup<'a> {
@@ -48,13 +50,34 @@ impl Setup<'_> {
 
     /// Absent when the Agent has no gateway.
     pub fn protocol(&self) -> Option<Protocol> {
-        self.seat.run.gateways.get(&self.seat.name).map(|binding| binding.protocol)
+        self.seat.binding().map(|binding| binding.protocol)
     }
 
-    /// The proxy's base, which Anthropic's clients want without its version.
+    pub fn context_tokens(&self) -> u64 {
+        self.seat.binding().and_then(|it| it.context_tokens).unwrap_or(DEFAULT_CONTEXT_TOKENS)
+    }
+
+    /// The model's own limit, or else `usual`, but never so much that no input would fit beside it.
+    pub fn max_output_tokens(&self, usual: u64) -> u64 {
+        let limit = self.seat.binding().and_then(|binding| binding.max_output_tokens);
+        limit.unwrap_or(usual).min(self.context_tokens() / 4)
+    }
+
+    /// For any program that uses OpenAI's or Anthropic's own client.
+    pub fn client_variables(&self, protocols: &[Protocol]) -> Vec<(String, String)> {
+        let vendors = protocols.iter().flat_map(|protocol| {
+            let vendor =
+                if *protocol == Protocol::AnthropicMessages { "ANTHROPIC" } else { "OPENAI" };
+            [
+                (format!("{vendor}_BASE_URL"), proxy_url(Some(*protocol))),
+                (format!("{vendor}_API_KEY"), self.turn.token.clone()),
+            ]
+        });
+        vendors.chain(self.model().map(|model| ("SAR_MODEL".into(), model.into()))).collect()
+    }
+
     pub fn model_url(&self) -> String {
-        let version = if self.protocol() == Some(Protocol::AnthropicMessages) { "" } else { "/v1" };
-        format!("http://{RELAY_ADDRESS}/proxy{version}")
+        proxy_url(self.protocol())
     }
 
     /// The protocol's name in pi's model library, which DSH uses too.
@@ -146,4 +169,10 @@ impl Setup<'_> {
         launch.env.push((env::TOKEN.into(), self.turn.token.clone()));
         Launch { relay: true, ..launch }
     }
+}
+
+/// The proxy's base, which Anthropic's clients want without its version.
+fn proxy_url(protocol: Option<Protocol>) -> String {
+    let version = if protocol == Some(Protocol::AnthropicMessages) { "" } else { "/v1" };
+    format!("http://{RELAY_ADDRESS}/proxy{version}")
 }

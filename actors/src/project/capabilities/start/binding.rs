@@ -6,16 +6,16 @@ use std::{
 };
 
 use sar_protocols::{
-    Code, Fault, Name,
-    api::{Gateway, StartRun},
+    Fault, Name,
+    api::{Budget, Gateway, Limit, ModelChoice, Prices, Protocol, StartRun},
     text::{join, suggest},
-    workflow::{HARNESSES, Permission, Workflow, file::WorkflowFile},
+    workflow::{Agent, HARNESSES, Permission, Workflow, file::WorkflowFile},
 };
 
 use crate::{
-    Ports, Tree,
-    project::{Binding, RunSpec},
-    settings::Login,
+    Ports,
+    project::{Binding, RunSpec, decide::unpriced},
+    settings::{Login, Settings},
 };
 
 pub fn apply_overrides(
@@ -36,19 +36,27 @@ pub fn apply_overrides(
         agent.harness = input.harness.clone().unwrap_or_else(|| agent.harness.clone());
         agent.model = input.model.clone().or(agent.model.take());
     }
+    for (name, choice) in &input.bindings {
+        let advice = suggest(name, workflow.agents.keys().map(|name| &**name));
+        let agent = workflow.agents.get_mut(name).ok_or_else(|| {
+            Fault::invalid(format!("the workflow has no Agent `{name}` to bind"), advice)
+        })?;
+        agent.model = choice.model.clone().or(agent.model.take());
+    }
     Ok(())
 }
 
 /// Gives each Agent its harness's login, if there is one and no gateway is chosen.
-pub async fn sign_in(
-    tree: &Tree,
+pub fn sign_in(
+    settings: &Settings,
     workflow: &Workflow,
     input: &StartRun,
 ) -> Result<BTreeMap<Name, PathBuf>, Fault> {
-    let logins = if input.gateway.is_some() { BTreeMap::new() } else { tree.logins().await? };
     let mut profiles = BTreeMap::new();
     for (name, agent) in &workflow.agents {
-        let Some(Login { profile, holds_only_credentials }) = logins.get(&agent.harness) else {
+        let login =
+            settings.logins.get(&agent.harness).filter(|_| chosen_gateway(input, name).is_none());
+        let Some(Login { profile, holds_only_credentials }) = login else {
             continue;
         };
         if !holds_only_credentials && !input.unconfined && agent.permission != Permission::Yolo {
@@ -68,88 +76,107 @@ pub async fn sign_in(
     Ok(profiles)
 }
 
-/// Gives each other Agent the chosen gateway, or else the first whose protocol its harness speaks.
-/// What the two lack is switched off, with a warning.
-pub async fn bind(
-    tree: &Tree,
-    file: &WorkflowFile,
-    workflow: &mut Workflow,
-    input: &StartRun,
-    logins: &BTreeMap<Name, PathBuf>,
-    warnings: &mut Vec<String>,
-) -> Result<BTreeMap<Name, Binding>, Fault> {
-    let harnesses = &tree.services.ports.harnesses;
-    let agents: Vec<_> = workflow
-        .agents
-        .iter_mut()
-        .filter(|(name, agent)| {
-            !logins.contains_key(*name) && !harnesses[&agent.harness].protocols().is_empty()
-        })
-        .collect();
-    if agents.is_empty() && input.gateway.is_none() {
-        return Ok(BTreeMap::new());
-    }
-    let gateways = candidates(tree.gateways().await?, input.gateway.as_deref())?;
-    let (mut bound, mut remarks) = (BTreeMap::new(), BTreeMap::<String, Vec<&Name>>::new());
-    for (name, agent) in agents {
-        let harness = &harnesses[&agent.harness];
-        let gateway = match gateways
-            .iter()
-            .find(|gateway| harness.protocols().contains(&gateway.protocol))
-        {
-            Some(gateway) => gateway,
-            None if harness.brings_its_own_model() => continue,
-            None => {
-                let protocol = harness.protocols()[0];
-                let (code, problem) = match &gateways[..] {
-                    [] => (Code::ValidationFailed, "there is no gateway yet".into()),
-                    _ => (
-                        Code::Unsupported,
-                        format!(
-                            "{} speaks only {protocol}; this version of SAR has no protocol translation",
-                            agent.harness
-                        ),
-                    ),
-                };
-                let hint = format!(
-                    "Add one: sarctl gateway add NAME --url URL --protocol {protocol} --model M --key-env VAR\nOr use a subscription: sarctl harness login HARNESS"
-                );
-                return Err(Fault::new(code, format!("{name} needs a model, and {problem}"), hint));
-            }
-        };
-        let mut remark = |applies: bool, text: String| {
-            remarks.entry(text).or_default().extend(applies.then_some(name))
-        };
-        remark(
-            gateway.name != gateways[0].name,
-            format!("Using gateway {}, since the default's protocol will not do", gateway.name),
-        );
-        remark(
-            agent.web_search && !harness.has_web_search(),
-            format!("Going without web search, which {} lacks", agent.harness),
-        );
-        agent.web_search &= harness.has_web_search();
-        remark(
-            agent.web_search && !gateway.web_search,
-            format!("Gateway {} declares no web search; going without", gateway.name),
-        );
-        agent.web_search &= gateway.web_search;
-        let has_option =
-            file.agents.get(name).is_some_and(|given| given.gateway_reasoning_option.is_some());
-        remark(
-            has_option,
-            format!("Gateway {} declares no reasoning options; going without", gateway.name),
-        );
+pub struct Binder<'a> {
+    pub settings: &'a Settings,
+    pub ports: &'a Ports,
+    pub file: &'a WorkflowFile,
+    pub input: &'a StartRun,
+    pub budget: &'a Budget,
+}
 
-        agent.model.get_or_insert_with(|| gateway.model.clone());
-        bound.insert(
-            name.clone(),
-            Binding { gateway: gateway.name.clone(), protocol: gateway.protocol },
+impl Binder<'_> {
+    /// Gives each model-backed Agent without a login, and each script that is bound by name, its
+    /// gateway. What harness and gateway lack is switched off, with a warning.
+    pub fn bind(
+        &self,
+        workflow: &mut Workflow,
+        logins: &BTreeMap<Name, PathBuf>,
+        warnings: &mut Vec<String>,
+    ) -> Result<BTreeMap<Name, Binding>, Fault> {
+        self.input.gateway.as_ref().map(|name| self.settings.gateway(name)).transpose()?;
+        let (mut bound, mut remarks) = (BTreeMap::new(), BTreeMap::<String, Vec<&Name>>::new());
+        for (name, agent) in workflow.agents.iter_mut().filter(|it| !logins.contains_key(it.0)) {
+            let harness = &self.ports.harnesses[&agent.harness];
+            if harness.protocols().is_empty() && !self.input.bindings.contains_key(name) {
+                continue;
+            }
+            let chosen = chosen_gateway(self.input, name).map(|name| self.settings.gateway(name));
+            let gateway = match chosen.transpose()?.or(self.settings.gateways.first()) {
+                Some(saved) => &saved.gateway,
+                None if harness.brings_its_own_model() => continue,
+                None => return Err(no_gateway(name)),
+            };
+            let remark = |text| remarks.entry(text).or_default().push(name);
+            bound.insert(name.clone(), self.tie(name, agent, gateway, remark)?);
+        }
+        warnings.extend(
+            remarks.into_iter().map(|(remark, names)| format!("{remark}: {}.", join(names))),
         );
+        Ok(bound)
     }
-    let remarks = remarks.into_iter().filter(|(_, names)| !names.is_empty());
-    warnings.extend(remarks.map(|(remark, names)| format!("{remark}: {}.", join(names))));
-    Ok(bound)
+
+    fn tie(
+        &self,
+        name: &Name,
+        agent: &mut Agent,
+        gateway: &Gateway,
+        mut remark: impl FnMut(String),
+    ) -> Result<Binding, Fault> {
+        let harness = &self.ports.harnesses[&agent.harness];
+        let protocol = match harness.protocols() {
+            spoken @ [first, ..] if !spoken.contains(&gateway.protocol) => *first,
+            _ => gateway.protocol,
+        };
+        let lack = match harness.has_web_search() {
+            true => lack_of_web_search(gateway, protocol),
+            false => Some(format!("{} lacks", agent.harness)),
+        };
+        if let Some(lack) = lack.filter(|_| agent.web_search) {
+            agent.web_search = false;
+            if !harness.protocols().is_empty() {
+                remark(format!("Going without web search, which {lack}"));
+            }
+        }
+
+        let model = agent.model.get_or_insert_with(|| gateway.model.clone());
+        let described = gateway.described(model);
+        if self.budget.usd != Limit::Unlimited && described.prices.is_none() {
+            return Err(unpriced(&gateway.name, model));
+        }
+        let chosen = self.input.bindings.get(name).and_then(|it| it.reasoning_option.as_ref());
+        let option =
+            chosen.or_else(|| self.file.agents.get(name)?.gateway_reasoning_option.as_ref());
+        let reasoning = option.and_then(|option| described.reasoning_options.get(option)).cloned();
+        if let Some(option) = option.filter(|_| reasoning.is_none()) {
+            remark(format!(
+                "Going without the reasoning option `{option}`, which {} does not declare for {model}",
+                gateway.name
+            ));
+        }
+        Ok(Binding {
+            gateway: gateway.name.clone(),
+            protocol,
+            context_tokens: described.context_tokens,
+            max_output_tokens: described.max_output_tokens,
+            reasoning,
+        })
+    }
+}
+
+/// For the Agents that no proxy meters, from any gateway that has their model's prices.
+pub fn prices(
+    settings: &Settings,
+    workflow: &Workflow,
+    bound: &BTreeMap<Name, Binding>,
+) -> BTreeMap<Name, Prices> {
+    let unbound = workflow.agents.iter().filter(|(name, _)| !bound.contains_key(*name));
+    let priced = unbound.filter_map(|(name, agent)| {
+        let model = agent.model.as_ref()?;
+        let prices =
+            settings.gateways.iter().find_map(|it| it.gateway.models.get(model)?.prices)?;
+        Some((name.clone(), prices))
+    });
+    priced.collect()
 }
 
 pub fn unconfined_warning(spec: &RunSpec) -> Option<String> {
@@ -164,13 +191,28 @@ pub fn unconfined_warning(spec: &RunSpec) -> Option<String> {
     })
 }
 
-fn candidates(all: Vec<Gateway>, chosen: Option<&str>) -> Result<Vec<Gateway>, Fault> {
-    let Some(chosen) = chosen else { return Ok(all) };
-    match all.iter().find(|gateway| gateway.name == chosen) {
-        Some(gateway) => Ok(vec![gateway.clone()]),
-        None => Err(Fault::invalid(
-            format!("there is no gateway `{chosen}`"),
-            suggest(chosen, all.iter().map(|gateway| &*gateway.name)),
-        )),
+fn chosen_gateway<'a>(input: &'a StartRun, agent: &Name) -> Option<&'a String> {
+    let own = input.bindings.get(agent).and_then(|ModelChoice { gateway, .. }| gateway.as_ref());
+    own.or(input.gateway.as_ref())
+}
+
+/// A hosted tool works only where the harness's requests pass through untranslated.
+fn lack_of_web_search(gateway: &Gateway, spoken: Protocol) -> Option<String> {
+    let (name, fallback) =
+        (&gateway.name, gateway.fallback.as_ref().and_then(|it| it.gateway.as_ref()));
+    match fallback.filter(|fallback| *fallback != name) {
+        _ if !gateway.web_search => Some(format!("gateway {name} does not declare")),
+        _ if spoken != gateway.protocol => Some(format!("cannot be translated for gateway {name}")),
+        fallback => {
+            fallback.map(|fallback| format!("cannot be carried over to the fallback {fallback}"))
+        }
     }
+}
+
+fn no_gateway(agent: &Name) -> Fault {
+    Fault::invalid(
+        format!("{agent} needs a model, and there is no gateway yet"),
+        "Add one: sarctl gateway add NAME --url URL --protocol PROTOCOL --model M --key-env VAR\n\
+         Or use a subscription: sarctl harness login HARNESS",
+    )
 }

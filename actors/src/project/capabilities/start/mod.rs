@@ -9,17 +9,17 @@ use std::{path::Path, sync::Arc};
 
 use sar_protocols::{
     Fault, RunId, Timestamp,
-    api::{RunStarted, StartRun},
+    api::{Budget, RunStarted, StartRun},
     text::clip,
-    workflow::{self, Checked},
+    workflow::{self, Checked, file::WorkflowFile},
 };
 use sar_runtime::{Durable, blocking, funnel::Call};
 
-use self::equipment::Outfitter;
+use self::{binding::Binder, equipment::Outfitter};
 use crate::{
     Tree,
     lease::Input,
-    project::{Run, RunSpec, begin, dispatch, runs},
+    project::{Run, RunSpec, begin, decide::check_budget, dispatch, runs},
     root::RootMessage,
     session::Seat,
 };
@@ -43,9 +43,20 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
 
     binding::apply_overrides(&mut workflow, &input, &services.ports)?;
     let mut warnings = unbuilt::check(&file, &workflow, &services.ports)?;
-    let logins = binding::sign_in(&tree, &workflow, &input).await?;
-    let gateways =
-        binding::bind(&tree, &file, &mut workflow, &input, &logins, &mut warnings).await?;
+    let settings = services.settings();
+    let logins = binding::sign_in(&settings, &workflow, &input)?;
+    let budget = budget(&file, &input);
+    let binder = Binder {
+        settings: &settings,
+        ports: &services.ports,
+        file: &file,
+        input: &input,
+        budget: &budget,
+    };
+    let gateways = binder.bind(&mut workflow, &logins, &mut warnings)?;
+    let prices = binding::prices(&settings, &workflow, &gateways);
+    let gateway =
+        input.gateway.clone().or_else(|| Some(settings.gateways.first()?.gateway.name.clone()));
     let (missing_skills, shared_variables) = Default::default();
     let mut outfitter = Outfitter {
         run: id,
@@ -86,7 +97,9 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         workflow_dir: input.workflow_dir,
         workspace: root.clone(),
         inputs: Vec::new(),
+        gateway,
         gateways,
+        prices,
         logins,
         equipment,
         unconfined: input.unconfined,
@@ -96,6 +109,7 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         let seat = Seat { run: spec.clone(), name: name.clone(), data_dir: services.dir.clone() };
         services.ports.harnesses[&agent.harness].check(&seat)?;
     }
+    check_budget(&budget, &spec)?;
     warnings.extend(binding::unconfined_warning(&spec));
 
     let prepared =
@@ -112,7 +126,7 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
                 "Send the call with another key.",
             ));
         }
-        begin(run, spec);
+        begin(run, spec, budget);
         dispatch(run, |_| Vec::new());
         Ok(())
     })?;
@@ -124,6 +138,12 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     let _ = tree.ask(|reply| RootMessage::Summon(id, reply)).await;
     drop(prepared.lock);
     Ok(started)
+}
+
+fn budget(file: &WorkflowFile, input: &StartRun) -> Budget {
+    let given = file.budget.clone().unwrap_or_default();
+    let (tokens, usd) = (given.tokens.into(), given.usd.into());
+    Budget { tokens, usd, turns: given.turns.into(), hours: given.hours.into() }.with(input.budget)
 }
 
 fn require_absolute(path: &Path) -> Result<(), Fault> {

@@ -29,7 +29,6 @@ pub fn check(
     );
     needs(graph.is_some_and(|graph| !graph.gates.is_empty()), "orchestration.gates", "Gates");
     needs(file.search_tree.is_some(), "searchTree", "the search tree");
-    needs(file.budget.is_some(), "budget", "budgets");
 
     for (name, agent) in &workflow.agents {
         let harness = &agent.harness;

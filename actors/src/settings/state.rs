@@ -1,0 +1,98 @@
+use std::collections::BTreeMap;
+
+use sar_protocols::{
+    Code, Fault, Timestamp,
+    api::{Gateway, Probe},
+    text::{clip, suggest},
+};
+use sar_runtime::Replayable;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::Login;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SealedGateway {
+    pub gateway: Gateway,
+    pub sealed_key: Option<ByteBuf>,
+    /// Part of the operator's tokens for it, so that a new one voids them.
+    #[serde(default)]
+    pub token_salt: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SavedProbe {
+    pub probe: Probe,
+    /// Of all that the result depends on.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// The first is the default.
+    pub gateways: Vec<SealedGateway>,
+    pub probes: Vec<SavedProbe>,
+    pub credentials: BTreeMap<String, ByteBuf>,
+    pub logins: BTreeMap<String, Login>,
+}
+
+/// A stored format. Saving replaces an entry of the same name.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SettingsEvent {
+    GatewaySaved(SealedGateway),
+    GatewayRemoved { name: String },
+    DefaultChosen { name: String },
+    ProbeSaved(SavedProbe),
+    CredentialSaved { id: String, sealed: ByteBuf },
+    LoginSaved { harness: String, login: Login },
+    LoginRemoved { harness: String },
+}
+
+impl Replayable for Settings {
+    type Event = SettingsEvent;
+    const SNAPSHOT_VERSION: u32 = 2;
+
+    fn apply(&mut self, event: &SettingsEvent, _: Timestamp) {
+        match event {
+            SettingsEvent::GatewaySaved(saved) => {
+                match self.gateways.iter_mut().find(|old| old.gateway.name == saved.gateway.name) {
+                    Some(old) => *old = saved.clone(),
+                    None => self.gateways.push(saved.clone()),
+                }
+            }
+            SettingsEvent::GatewayRemoved { name } => {
+                self.gateways.retain(|saved| saved.gateway.name != *name);
+                self.probes.retain(|saved| saved.probe.gateway != *name);
+            }
+            SettingsEvent::DefaultChosen { name } => {
+                self.gateways.sort_by_key(|saved| saved.gateway.name != *name)
+            }
+            SettingsEvent::ProbeSaved(saved) => {
+                self.probes.retain(|old| old.subject() != saved.subject());
+                self.probes.push(saved.clone());
+            }
+            SettingsEvent::LoginSaved { harness, login } => {
+                drop(self.logins.insert(harness.clone(), login.clone()))
+            }
+            SettingsEvent::LoginRemoved { harness } => drop(self.logins.remove(harness)),
+            SettingsEvent::CredentialSaved { id, sealed } => {
+                drop(self.credentials.insert(id.clone(), sealed.clone()))
+            }
+        }
+    }
+}
+
+impl Settings {
+    pub fn gateway(&self, name: &str) -> Result<&SealedGateway, Fault> {
+        self.gateways.iter().find(|saved| saved.gateway.name == name).ok_or_else(|| {
+            let advice = suggest(name, self.gateways.iter().map(|saved| &*saved.gateway.name));
+            Fault::new(Code::NotFound, format!("there is no gateway `{}`", clip(name, 80)), advice)
+        })
+    }
+}
+
+impl SavedProbe {
+    fn subject(&self) -> (&str, &str, Option<&str>) {
+        (&self.probe.gateway, &self.probe.model, self.probe.harness.as_deref())
+    }
+}
