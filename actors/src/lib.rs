@@ -5,6 +5,7 @@ pub mod agent;
 mod identity;
 pub mod lease;
 pub mod project;
+pub mod repository;
 mod root;
 mod services;
 pub mod session;

@@ -3,6 +3,7 @@
 pub mod control;
 mod funnel;
 mod gateway;
+pub mod git;
 mod inbox;
 mod run;
 mod spending;

@@ -1,0 +1,4 @@
+//! A run's Git repository.
+
+pub mod forge;
+pub mod git;
