@@ -2,6 +2,7 @@
 
 pub mod crash;
 mod faulty_disk;
+pub mod forge;
 mod gate;
 pub mod model;
 pub mod processes;
@@ -25,4 +26,14 @@ pub fn in_time<T: Send + 'static>(what: &str, work: impl FnOnce() -> T + Send + 
     let (done, outcome) = std::sync::mpsc::channel();
     std::thread::spawn(move || done.send(work()));
     outcome.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("waiting for {what}: {error}"))
+}
+
+/// Panics where there is any network but loopback.
+pub fn assert_offline() {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+    assert_eq!(
+        routes.lines().skip(1).count(),
+        0,
+        "real programs run only without a network: use .ci/real"
+    );
 }
