@@ -9,6 +9,8 @@ mod control_tools;
 mod crashes;
 mod data_dir;
 mod disk_faults;
+mod forge_logins;
+mod forges;
 mod gateway;
 mod layering;
 mod proxy;

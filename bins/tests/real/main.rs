@@ -3,6 +3,7 @@
 
 mod conformance;
 mod devices;
+mod forges;
 mod full_disk;
 mod logins;
 mod samples;
@@ -69,12 +70,7 @@ impl Subject {
 }
 
 fn world() -> World {
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
-    assert_eq!(
-        routes.lines().skip(1).count(),
-        0,
-        "real harnesses run only without a network: use .ci/real"
-    );
+    sar_testkit::assert_offline();
     World::new(env!("CARGO_BIN_EXE_sarctl"))
 }
 
