@@ -45,15 +45,20 @@ pub fn new_commit(
     })?)
 }
 
+pub fn is_published(objects: &Objects, commit: ObjectId) -> Result<bool> {
+    Ok(objects.header_in_repository(&commit)?.is_some_and(|header| header.kind == Kind::Commit))
+}
+
 /// The commit of the repository that has this id.
+pub fn try_find(objects: &Objects, hex: &str) -> Result<Option<ObjectId>> {
+    let Ok(id) = ObjectId::from_hex(hex.as_bytes()) else { return Ok(None) };
+    Ok(is_published(objects, id)?.then_some(id))
+}
+
 pub fn find(objects: &Objects, hex: &str) -> Result<ObjectId> {
-    if let Ok(id) = ObjectId::from_hex(hex.as_bytes())
-        && objects.header_in_repository(&id)?.is_some_and(|header| header.kind == Kind::Commit)
-    {
-        return Ok(id);
-    }
     let hint = "Give the full id of a commit that has been published.";
-    Err(not_found(format!("the repository has no commit {hex:?}"), hint))
+    try_find(objects, hex)?
+        .ok_or_else(|| not_found(format!("the repository has no commit {hex:?}"), hint))
 }
 
 /// The commit that `id` is, or is a tag of.

@@ -46,8 +46,10 @@ impl Opened<'_> {
         };
         let readable = |name: &[u8]| unless_damaged(self.refs().get(name)).map(Option::flatten);
         let head = secure(readable(b"HEAD")?)?;
-        let began_at =
-            readable(BASE_FILE)?.and_then(|id| history::find(objects, &id.to_string()).ok());
+        let began_at = match readable(BASE_FILE)? {
+            Some(id) if history::is_published(objects, id)? => Some(id),
+            _ => None,
+        };
         let base = head.or(began_at).unwrap_or(goal);
         let (base_tree, goal_tree) = (self.tree_of(base)?, self.tree_of(goal)?);
 

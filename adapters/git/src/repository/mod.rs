@@ -119,9 +119,8 @@ impl Repository for Bare {
     fn holds(&self, tip: &CommitId, commit: &CommitId) -> Outcome<bool> {
         self.run("read the history of", |objects| {
             let tip = history::find(objects, tip)?;
-            let commit = ObjectId::from_hex(commit.as_bytes())?;
-            Ok(objects.header(&commit)?.is_some_and(|header| header.kind == Kind::Commit)
-                && history::is_held(objects, commit, &[tip])?)
+            let commit = history::try_find(objects, commit)?;
+            commit.map_or(Ok(false), |commit| history::is_held(objects, commit, &[tip]))
         })
     }
 
