@@ -19,7 +19,8 @@ fn edit(dir: &Dir, rng: &mut Rng) {
     let is_file = dir.at(&file).symlink_metadata().is_ok_and(|it| it.is_file());
     match rng.u8(0..9) {
         0 => dir.delete(&file),
-        1 => dir.link(&file, rng.choice(NAMES).unwrap()),
+        // Never in a circle: `git add` gives up on what was tracked behind such a link.
+        1 => dir.link(&file, rng.choice([".", "..", "nowhere"]).unwrap()),
         2 => dir.delete(&file).write(&file, content).chmod(&file, 0o755),
         3 => dir
             .write(path + ".gitignore", rng.choice(["*.log", "!x.log", "b/", "/a0", ""]).unwrap()),
