@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::BoxFuture};
 use sar_protocols::{
-    Code, Fault, Name, RunId, TurnId,
-    api::{Entry, Snapshot},
-    workflow::Workflow,
+    Code, Fault, Name, RunId, TaskId, TurnId,
+    api::{Entry, Snapshot, groups::GroupDecision},
 };
 use sar_runtime::{
     Secrets,
@@ -16,8 +15,9 @@ use sar_runtime::{
 
 use crate::{
     Tree,
+    agent::Role,
     lease::Fence,
-    project::{Run, RunSpec, standing_snapshot},
+    project::{Run, RunSpec, of_worker},
 };
 
 pub const WORK: Permission =
@@ -40,6 +40,18 @@ pub const DISPLAY: Permission = Permission::new(
 /// For the bridge and not for the model, so it is in a turn's grant but in no role's tools.
 pub const EQUIP: Permission = Permission { name: "equip", ..WORK };
 
+const NOT_ITS_DECISION: &str = "It is not this turn's `capabilities.groupDecision`.";
+pub const PLAN: Permission = Permission::new("plan", NOT_ITS_DECISION);
+pub const INTEGRATE: Permission = Permission::new("integrate", NOT_ITS_DECISION);
+pub const CONCLUDE: Permission = Permission::new("conclude", NOT_ITS_DECISION);
+pub const COORDINATE: Permission = Permission::new("coordinate", NOT_ITS_DECISION);
+pub const REFER: Permission =
+    Permission::new("refer", "Only a Leader other than Main turns to Main.");
+pub const READ_GIT: Permission = Permission::new("read-git", "It takes a turn in a run with Git.");
+pub const RECONCILE: Permission = Permission::new("reconcile", "Only Main can, in a run with Git.");
+pub const DELIVER: Permission =
+    Permission::new("deliver", "It takes a turn whose Inbox has a `git.target`.");
+
 pub const BORROW_MODEL: Permission = Permission {
     is_also_operators: true,
     ..Permission::new(
@@ -55,6 +67,7 @@ pub struct ActingTurn {
     pub turn: TurnId,
     pub fence: Fence,
     pub agent: Name,
+    pub task: TaskId,
     pub conversation: TurnId,
     pub spec: Arc<RunSpec>,
 }
@@ -118,7 +131,7 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
     let Some(agent) = run.sessions.owner(conversation) else {
         return idle(format!("an ended session of run {id}"), Grant::default());
     };
-    let role = role(agent, &run.spec.workflow);
+    let role = role(agent, &run.spec);
     match run.agents[agent]
         .working()
         .filter(|(_, task)| run.sessions.of(agent, Some(task.id)).is_some())
@@ -128,13 +141,20 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
             entry,
             grant: permissions(agent, &task.snapshot())
                 .chain([EQUIP])
+                .chain(with_git(
+                    agent,
+                    &run.spec,
+                    matches!(task.role, Role::Usual | Role::Integrate),
+                ))
+                .chain((task.role == Role::Manage && !agent.is_main()).then_some(REFER))
                 .chain((!run.spec.is_modelled(agent)).then_some(BORROW_MODEL))
                 .collect(),
             role,
             subject: Some(Arc::new(ActingTurn {
                 run: id,
                 turn,
-                fence: run.lease.fence(),
+                fence: run.lease.fence_of(turn),
+                task: task.id,
                 agent: agent.clone(),
                 conversation,
                 spec: run.spec.clone(),
@@ -145,23 +165,50 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
 }
 
 fn permissions(agent: &Name, snapshot: &Snapshot) -> impl Iterator<Item = Permission> + use<> {
+    let decides = |decision| snapshot.group_decision == Some(decision);
     let held = [
         (WORK, true),
         (ROUTE, !snapshot.route_candidates.is_empty()),
         (COMPLETE, snapshot.can_complete),
         (ASK, snapshot.can_request_user),
+        (PLAN, decides(GroupDecision::Plan)),
+        (INTEGRATE, decides(GroupDecision::Integrate)),
+        (CONCLUDE, decides(GroupDecision::Complete)),
+        (COORDINATE, decides(GroupDecision::Coordinate)),
         (DISPLAY, snapshot.can_complete || agent.is_main()),
     ];
     held.into_iter().filter_map(|(permission, is_held)| is_held.then_some(permission))
 }
 
-fn role(agent: &Name, workflow: &Workflow) -> Grant {
+fn with_git(
+    agent: &Name,
+    spec: &RunSpec,
+    delivers: bool,
+) -> impl Iterator<Item = Permission> + use<> {
+    let (has_git, held) =
+        (spec.git.is_some(), [(READ_GIT, true), (DELIVER, delivers), (RECONCILE, agent.is_main())]);
+    held.into_iter()
+        .filter_map(move |(permission, is_held)| (has_git && is_held).then_some(permission))
+}
+
+fn role(agent: &Name, spec: &RunSpec) -> Grant {
+    let workflow = &spec.workflow;
+    let scopes = [&workflow.root].into_iter().chain(workflow.groups.values());
+    let nodes =
+        scopes.flat_map(|scope| scope.nodes.iter().map(move |(id, node)| (scope, id, node)));
+    let own: Vec<_> = nodes.filter(|(_, _, node)| node.agent() == Some(agent)).collect();
+    let mut held = vec![WORK];
+    held.extend(with_git(agent, spec, !own.is_empty()));
+    if workflow.leads(agent) {
+        held.extend([ROUTE, PLAN, CONCLUDE, COORDINATE]);
+        held.extend(spec.git.as_ref().map(|_| INTEGRATE));
+        held.extend((!agent.is_main()).then_some(REFER));
+    }
     if agent.is_main() {
-        let may_ask = workflow.allow_user_intervention.then_some(ASK);
-        return [WORK, ROUTE, COMPLETE, DISPLAY].into_iter().chain(may_ask).collect();
+        held.extend([ROUTE, COMPLETE, DISPLAY]);
+        held.extend(workflow.allow_user_intervention.then_some(ASK));
+        held.extend((!workflow.groups.is_empty()).then_some(COORDINATE));
     }
-    match standing_snapshot(workflow, &workflow.root, agent) {
-        Some(snapshot) => permissions(agent, &snapshot).collect(),
-        None => Grant::from_iter([WORK]),
-    }
+    let snapshots = own.into_iter().filter_map(|(scope, id, _)| of_worker(workflow, scope, id));
+    held.into_iter().chain(snapshots.flat_map(|snapshot| permissions(agent, &snapshot))).collect()
 }

@@ -44,7 +44,7 @@ impl Tree {
         ports: Ports,
     ) -> Result<Self, Fault> {
         let (slots, incarnation) = (Slots::new(&policy), random_hex()[..8].into());
-        let (lanes, settings) = Default::default();
+        let (lanes, settings, settings_actor, refreshing, repositories) = Default::default();
         let services = Arc::new(Services {
             dir,
             journal,
@@ -54,6 +54,9 @@ impl Tree {
             slots,
             lanes,
             settings,
+            settings_actor,
+            refreshing,
+            repositories,
             incarnation,
         });
         let root = Arc::new(RwLock::new(supervisor::spawn::<Root>(None, services.clone()).await?));
@@ -136,7 +139,6 @@ pub(crate) enum RootMessage {
     Locate(RunId, Reply<Whereabouts>),
     /// A run's Project, started if it has none or was given up.
     Summon(RunId, Reply<Address<ProjectMessage>>),
-    Settings(Reply<Address<SettingsMessage>>),
     RestartProject(RunId),
     RestartSettings,
 }
@@ -193,11 +195,6 @@ impl Supervised for Root {
                 self.start_project(run).await;
                 answer(reply, reachable(&self.projects[&run]));
             }
-            RootMessage::Settings(reply) => {
-                self.settings.forgive();
-                self.start_settings().await;
-                answer(reply, reachable(&self.settings));
-            }
             RootMessage::RestartProject(run) => {
                 self.services.journal.barrier().await?;
                 self.projects.entry(run).or_default().end_backoff();
@@ -220,11 +217,14 @@ impl Supervised for Root {
                 self.check_given_up(run).await?;
             }
             (Some(run), None) => drop(self.projects.remove(&run)),
-            (None, cause) => self.settings.failed(
-                cause.unwrap_or_default(),
-                &self.myself,
-                RootMessage::RestartSettings,
-            ),
+            (None, cause) => {
+                self.settings.forgive();
+                self.settings.failed(
+                    cause.unwrap_or_default(),
+                    &self.myself,
+                    RootMessage::RestartSettings,
+                );
+            }
         }
         Ok(())
     }

@@ -1,12 +1,14 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use sar_runtime::{DataDir, Secrets, journal::Journal};
+use sar_protocols::{Code, Fault};
+use sar_runtime::{DataDir, Secrets, journal::Journal, supervisor::Address};
 
 use crate::{
     lease::DirectoryLocks,
-    session::Harness,
-    settings::Settings,
+    repository::{Repositories, forge::Forges, git::Git},
+    session::{Harness, process::Processes},
+    settings::{Settings, SettingsMessage},
     slots::Slots,
     traffic::{Lanes, Providers},
 };
@@ -42,9 +44,25 @@ impl Default for Policy {
 pub struct Ports {
     pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
     pub locks: Arc<dyn DirectoryLocks>,
+    /// Absent where no helper can keep them.
+    pub processes: Option<Arc<dyn Processes>>,
+    pub git: Arc<dyn Git>,
+    pub forges: Arc<dyn Forges>,
     pub providers: Arc<dyn Providers>,
     /// Where clients outside a keeper reach the proxy.
     pub proxy_url: Option<String>,
+}
+
+impl Ports {
+    pub(crate) fn processes(&self) -> Result<&Arc<dyn Processes>, Fault> {
+        self.processes.as_ref().ok_or_else(|| {
+            Fault::new(
+                Code::Unsupported,
+                "this runtime cannot run programs",
+                "Call sar::helper_main() first in main.",
+            )
+        })
+    }
 }
 
 /// What every actor of one tree shares.
@@ -58,6 +76,10 @@ pub struct Services {
     pub lanes: Lanes,
     /// As they were last committed.
     pub(crate) settings: RwLock<Arc<Settings>>,
+    pub(crate) settings_actor: RwLock<Option<Address<SettingsMessage>>>,
+    /// Held while an account's token may be refreshed.
+    pub(crate) refreshing: tokio::sync::Mutex<()>,
+    pub(crate) repositories: Repositories,
     /// Tells this start of the daemon from any other.
     pub incarnation: String,
 }

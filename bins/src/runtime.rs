@@ -4,7 +4,9 @@ use sar_actors::{
     Policy, Ports, Tree,
     session::{Harness, process::Processes},
 };
+use sar_forge::StandardForges;
 use sar_gateway::Outbound;
+use sar_git::Gitoxide;
 use sar_process::{Helper, KeeperOptions, Keepers, KernelLocks};
 use sar_protocols::{
     Fault,
@@ -71,26 +73,24 @@ impl Runtime {
             harnesses: own_harnesses,
             disk,
         } = config;
-        let (dir, lock, journal, secrets, mut harnesses) = blocking(move || {
+        let (dir, lock, journal, secrets, processes) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
             let journal = Journal::open(&dir.journal(), disk)?;
             let secrets = Arc::new(Secrets::open(&dir)?);
-            let mut harnesses = BTreeMap::new();
-            if let Some(executable) = helper {
-                let keepers = Keepers::new(
+            let keepers = helper.map(|executable| {
+                Keepers::new(
                     dir.clone(),
                     secrets.clone(),
                     Helper::install(&executable, &dir)?,
                     keepers,
-                )?;
-                harnesses = sar_harness::standard(
-                    &(Arc::new(keepers) as Arc<dyn Processes>),
-                    &dir.harnesses(),
-                );
-            }
-            Ok::<_, Fault>((dir, lock, journal, secrets, harnesses))
+                )
+            });
+            let processes = keepers.transpose()?.map(|it| Arc::new(it) as Arc<dyn Processes>);
+            Ok::<_, Fault>((dir, lock, journal, secrets, processes))
         })
         .await?;
+        let standard = processes.as_ref().map(|it| sar_harness::standard(it, &dir.harnesses()));
+        let mut harnesses = standard.unwrap_or_default();
         harnesses.extend(own_harnesses);
 
         let listeners = Listeners::bind(dir.path(), listen).await?;
@@ -98,6 +98,9 @@ impl Runtime {
         let ports = Ports {
             harnesses,
             locks: Arc::new(KernelLocks(dir.clone())),
+            processes,
+            git: Arc::new(Gitoxide),
+            forges: Arc::new(StandardForges::default()),
             providers: outbound.clone(),
             proxy_url: listeners
                 .address()

@@ -72,6 +72,10 @@ impl DataDir {
         self.runs().join(run.to_string())
     }
 
+    pub fn repository(&self, run: RunId) -> PathBuf {
+        self.run(run).join("repository.git")
+    }
+
     /// The skills and MCP servers that a run's workflow carries.
     pub fn bundles(&self, run: RunId) -> PathBuf {
         self.run(run).join("bundles")

@@ -4,6 +4,7 @@ pub mod crash;
 mod faulty_disk;
 pub mod forge;
 mod gate;
+pub mod graphs;
 pub mod model;
 pub mod processes;
 pub mod proxy;

@@ -28,9 +28,11 @@ pub struct Task {
     pub id: TaskId,
     pub path: PathId,
     pub node: Name,
+    #[serde(default, skip_serializing_if = "Role::is_usual")]
+    pub role: Role,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assignment: Option<Text>,
-    /// Only Main is woken.
+    /// Only Main and Leaders are woken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wake: Option<Box<Wake>>,
     /// Absent when the task decides nothing.
@@ -38,7 +40,43 @@ pub struct Task {
     pub snapshot: Option<Snapshot>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// A Worker's work, or Main's steering of the root graph.
+    #[default]
+    Usual,
+    /// Main reads the user's messages while groups are at work.
+    Aside,
+    /// A decision about a group, a path in one, or an incident.
+    Manage,
+    /// The delivery of a whole group's branch.
+    Integrate,
+}
+
+impl Role {
+    fn is_usual(&self) -> bool {
+        *self == Self::Usual
+    }
+}
+
 impl Task {
+    pub fn new(seq: u64, path: PathId, node: Name) -> Self {
+        Self {
+            id: TaskId(seq),
+            path,
+            node,
+            role: Role::Usual,
+            assignment: None,
+            wake: None,
+            snapshot: None,
+        }
+    }
+
+    /// It is Main's as the one above all groups, which is the one that the user's messages go to.
+    pub fn is_global_mains(&self) -> bool {
+        self.path == PathId::ROOT && self.node.is_main()
+    }
+
     pub fn snapshot(&self) -> Cow<'_, Snapshot> {
         self.snapshot
             .as_ref()
@@ -53,6 +91,7 @@ pub enum TaskOutcome {
     Failed,
     /// Set aside for a user's message, or cancelled.
     Withdrawn,
+    Skipped,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +123,16 @@ pub enum AgentEvent {
         retry_at: Option<Timestamp>,
     },
     RepairRequested {
+        notice: Text,
+    },
+    DeliveryRequested {
+        notice: Text,
+    },
+    /// Its task has failed, and holds up its queue until a Leader or Main has decided.
+    Blocked {
+        task: TaskId,
+    },
+    Unblocked {
         notice: Text,
     },
     /// The user has resumed the run, so the count of failures starts again.
@@ -118,6 +167,11 @@ pub struct Progress {
     waits: u32,
     pub waits_because: Option<Text>,
     pub was_repaired: bool,
+    /// How often it has been told what is missing for its delivery.
+    pub reminders: u32,
+    /// One of its turns has ended with a handoff.
+    pub has_reported: bool,
+    pub is_blocked: bool,
     /// What the next attempt is told about the last one.
     pub notice: Option<Text>,
 }
@@ -127,6 +181,10 @@ impl AgentState {
         self.queue.front()
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.queue.iter()
+    }
+
     pub fn working(&self) -> Option<(TurnId, &Task)> {
         self.progress.turn.zip(self.task())
     }
@@ -134,6 +192,7 @@ impl AgentState {
     pub fn is_ready(&self, now: Timestamp) -> bool {
         self.task().is_some()
             && self.progress.turn.is_none()
+            && !self.progress.is_blocked
             && self.progress.retry_at.is_none_or(|at| at <= now)
     }
 
@@ -199,6 +258,7 @@ impl AgentState {
             AgentEvent::StopRequested { .. } => progress.is_stopping = true,
             AgentEvent::TurnCompleted { .. } => {
                 progress.end_turn(at, None);
+                progress.has_reported = true;
                 (progress.failures, progress.setbacks, progress.waits) = Default::default();
             }
             AgentEvent::TurnStopped { .. } => {
@@ -224,11 +284,16 @@ impl AgentState {
             AgentEvent::RepairRequested { notice } => {
                 (progress.notice, progress.was_repaired) = (Some(notice.clone()), true)
             }
-            AgentEvent::Forgiven => {
-                (progress.failures, progress.setbacks, progress.was_repaired, progress.retry_at) =
-                    Default::default();
-                (progress.waits, progress.waits_because) = Default::default();
+            AgentEvent::DeliveryRequested { notice } => {
+                (progress.notice, progress.reminders) =
+                    (Some(notice.clone()), progress.reminders + 1)
             }
+            AgentEvent::Blocked { .. } => progress.is_blocked = true,
+            AgentEvent::Unblocked { notice } => {
+                progress.forgive();
+                (progress.is_blocked, progress.notice) = (false, Some(notice.clone()));
+            }
+            AgentEvent::Forgiven => progress.forgive(),
             AgentEvent::TaskEnded { .. } => {
                 self.queue.pop_front();
                 *progress = Progress { since: at, ..Progress::default() };
@@ -238,6 +303,11 @@ impl AgentState {
 }
 
 impl Progress {
+    fn forgive(&mut self) {
+        (self.failures, self.setbacks, self.waits, self.reminders) = Default::default();
+        (self.was_repaired, self.retry_at, self.waits_because) = Default::default();
+    }
+
     fn end_turn(&mut self, at: Timestamp, mishap: Option<&str>) {
         (self.turn, self.is_stopping, self.since) = (None, false, at);
         self.notice = mishap.map(|mishap| {

@@ -14,6 +14,7 @@ pub enum LeaseMessage {
     Unlock(Reply<()>),
     /// Makes sure that `content` follows `offset` in the file, once.
     Append {
+        directory: PathBuf,
         path: String,
         offset: u64,
         content: String,
@@ -51,8 +52,7 @@ impl Supervised for LeaseActor {
                 self.lock = None;
                 answer(reply, Ok(()));
             }
-            LeaseMessage::Append { path, offset, content, reply } => {
-                let directory = self.directory.clone();
+            LeaseMessage::Append { directory, path, offset, content, reply } => {
                 answer(
                     reply,
                     blocking(move || {

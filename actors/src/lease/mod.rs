@@ -1,6 +1,7 @@
-//! A writer lease: one writable directory, held against other runs and granted to one turn at a time.
+//! A writer lease: one writable directory, held against other runs and granted to the turns that write it.
 
 mod actor;
+mod copy;
 mod inputs;
 mod state;
 mod workspace;
@@ -12,9 +13,9 @@ use sar_protocols::{Fault, RunId};
 pub(crate) use self::{
     actor::{LeaseActor, LeaseMessage},
     inputs::{Input, copy_inputs},
-    workspace::{MEMORY_FILE, Workspace, normalise},
+    workspace::{MAX_ARTIFACT_BYTES, MEMORY_FILE, Workspace, normalise, slice},
 };
-pub use state::{Fence, Lease, LeaseEvent};
+pub use state::{Fence, Lease, LeaseEvent, Share};
 
 /// Released when dropped.
 pub type DirectoryLock = Box<dyn Send + Sync>;

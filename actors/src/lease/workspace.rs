@@ -16,7 +16,7 @@ use sar_protocols::{
 use sha2::{Digest, Sha256};
 
 pub const MEMORY_FILE: &str = "Memory.md";
-const MAX_ARTIFACT_BYTES: u64 = 50 << 20;
+pub const MAX_ARTIFACT_BYTES: u64 = 50 << 20;
 const DEFAULT_SLICE_BYTES: usize = 16 << 10;
 
 pub struct Workspace(pub(super) Dir);
@@ -83,29 +83,6 @@ impl Workspace {
         ))
     }
 
-    pub fn slice(
-        &self,
-        artifact: &Artifact,
-        offset: u64,
-        limit: Option<usize>,
-    ) -> Result<ArtifactSlice, Fault> {
-        let Ok(text) = String::from_utf8(self.verified(artifact)?) else {
-            let hint = format!(
-                "Open {} in the workspace with a tool for {}.",
-                artifact.path, artifact.media_type
-            );
-            return Err(Fault::invalid(format!("{} is not UTF-8 text", artifact.id), hint));
-        };
-        let start = text.floor_char_boundary(offset.min(artifact.size) as usize);
-        let end = text.floor_char_boundary(start + limit.unwrap_or(DEFAULT_SLICE_BYTES));
-        Ok(ArtifactSlice {
-            artifact_id: artifact.id.clone(),
-            content: text[start..end].into(),
-            size: artifact.size,
-            next_offset: (end < text.len()).then_some(end as u64),
-        })
-    }
-
     /// Where an append would start.
     pub fn end_of(&self, path: &str) -> Result<u64, Fault> {
         match self.open_file(path, OpenOptions::new().read(true)) {
@@ -165,11 +142,16 @@ impl Workspace {
         Ok((file, content))
     }
 
-    fn open_file(&self, path: &str, options: &mut OpenOptions) -> Result<File, Fault> {
+    pub(super) fn open_to_read(&self, path: &Path) -> Result<File, Fault> {
+        self.open_file(path, OpenOptions::new().read(true))
+    }
+
+    fn open_file(&self, path: impl AsRef<Path>, options: &mut OpenOptions) -> Result<File, Fault> {
         // Without this flag, opening a FIFO would wait for ever.
         let opened = self
             .0
-            .open_with(path, options.custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32));
+            .open_with(&path, options.custom_flags(rustix::fs::OFlags::NONBLOCK.bits() as i32));
+        let path = &*path.as_ref().to_string_lossy();
         match opened {
             Ok(file) if file.metadata().is_ok_and(|metadata| metadata.is_file()) => {
                 Ok(file.into_std())
@@ -183,6 +165,29 @@ impl Workspace {
             Err(error) => Err(error).or_fault(format_args!("open {path}")),
         }
     }
+}
+
+pub fn slice(
+    content: Vec<u8>,
+    artifact: &Artifact,
+    offset: u64,
+    limit: Option<usize>,
+) -> Result<ArtifactSlice, Fault> {
+    let Ok(text) = String::from_utf8(content) else {
+        let hint = format!(
+            "Open {} in the workspace with a tool for {}.",
+            artifact.path, artifact.media_type
+        );
+        return Err(Fault::invalid(format!("{} is not UTF-8 text", artifact.id), hint));
+    };
+    let start = text.floor_char_boundary(offset.min(artifact.size) as usize);
+    let end = text.floor_char_boundary(start + limit.unwrap_or(DEFAULT_SLICE_BYTES));
+    Ok(ArtifactSlice {
+        artifact_id: artifact.id.clone(),
+        content: text[start..end].into(),
+        size: artifact.size,
+        next_offset: (end < text.len()).then_some(end as u64),
+    })
 }
 
 fn sha256(content: &[u8]) -> String {

@@ -1,13 +1,15 @@
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId, api::Usage};
 use sar_runtime::{
     Durable, blocking,
     supervisor::{ActorId, Address, Child, Reply, Supervised, Timer, answer},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Action, Command, Decision, Halt, HaltKind, Run,
+    Action, Command, Decision, Findings, Halt, HaltKind, Run,
     crew::Crew,
     decide::{artifacts_to_verify, decide, dispatch},
     runs::{self, Circumstances, Request},
@@ -16,13 +18,22 @@ use super::{
 use crate::{
     identity::ActingTurn,
     lease::{LeaseActor, LeaseMessage, Workspace},
+    repository::{self, Report, Store, Workshop},
     services::Services,
-    session::TurnReport,
+    session::{Ending, TurnReport},
 };
 
 const WORKSPACE_RETRY: Duration = Duration::from_secs(1);
 
-type Inspection = Box<dyn FnOnce(&Run, Circumstances) + Send>;
+type Reading = Box<dyn FnOnce(&Run, Circumstances) + Send>;
+
+enum Inspection {
+    /// For its pull request to leave the queue.
+    Waiting(TurnReport),
+    Running {
+        _task: AbortOnDropHandle<()>,
+    },
+}
 
 pub enum ProjectMessage {
     Command(Box<Command>, Request),
@@ -36,8 +47,11 @@ pub enum ProjectMessage {
     },
     /// Commits the first step of a call, whose receipt comes later.
     Intend(Box<Command>, Reply<()>),
-    Inspect(Inspection),
+    Inspect(Reading),
     TurnEnded(TurnId, TurnReport),
+    /// The checkout of a turn that has ended has been looked at.
+    Inspected(TurnId, Box<(TurnReport, Result<Findings, Fault>)>),
+    Chore(Box<Report>),
     Used(TurnId, Usage),
     RetryDue(Name),
     Dismissed(Name),
@@ -55,6 +69,10 @@ pub struct Project {
     id: RunId,
     run: Durable<Run>,
     crew: Crew,
+    /// For a run with Git.
+    workshop: Option<Workshop>,
+    /// The turns that have ended, and whose ends are not journalled yet.
+    inspections: HashMap<TurnId, Inspection>,
     lease: Child<LeaseMessage>,
     has_workspace: bool,
     workspace_retry: Option<Timer>,
@@ -84,13 +102,20 @@ impl Supervised for Project {
         let waker = myself.clone();
         services.slots.join(id, move || waker.tell(ProjectMessage::Tick));
 
-        let lease = Child::default();
+        let spec = &run.state().spec;
+        let workshop = spec
+            .git
+            .as_ref()
+            .map(|_| Workshop::new(Store::new(services.clone(), spec.clone()), myself.clone()));
+        let (lease, inspections) = Default::default();
         let mut project = Self {
             myself,
             services,
             id,
             run,
             crew,
+            workshop,
+            inspections,
             lease,
             has_workspace: false,
             workspace_retry: None,
@@ -130,9 +155,28 @@ impl Supervised for Project {
                 self.run.commit().await?;
                 answer(reply, outcome);
             }
+            ProjectMessage::TurnEnded(turn, report)
+                if self.workshop.is_some() && matches!(report.ending, Ending::Completed { .. }) =>
+            {
+                self.inspections.entry(turn).or_insert(Inspection::Waiting(report));
+            }
             ProjectMessage::TurnEnded(turn, report) => {
-                let altered = self.altered_artifacts(turn, false).await;
-                return self.step(Some(Command::EndTurn { turn, report, altered })).await;
+                let findings = Findings {
+                    altered: self.altered_artifacts(turn, false).await,
+                    ..Findings::default()
+                };
+                return self.step(Some(Command::EndTurn { turn, report, findings })).await;
+            }
+            ProjectMessage::Inspected(turn, inspected) => {
+                self.inspections.remove(&turn);
+                let (report, findings) = *inspected;
+                return self
+                    .step(Some(Command::EndTurn { turn, report, findings: findings? }))
+                    .await;
+            }
+            ProjectMessage::Chore(report) => {
+                let command = self.workshop.as_mut().and_then(|workshop| workshop.hear(*report));
+                return self.step(command).await;
             }
             ProjectMessage::Used(turn, usage) => {
                 return self.step(Some(Command::Count { turn, usage })).await;
@@ -179,6 +223,7 @@ impl Project {
             Some(Command::Resume | Command::Cancel { .. }) => {
                 self.crew.forgive();
                 self.lease.forgive();
+                self.workshop.iter_mut().for_each(Workshop::forgive);
             }
             _ => {}
         }
@@ -224,10 +269,39 @@ impl Project {
         }
         let run = self.run.state();
         self.crew.instruct(run, decided_at).await;
-        if run.stage != Stage::Open && run.open_turns.is_empty() && self.crew.is_dismissed() {
+        let is_dismissed =
+            run.stage != Stage::Open && run.open_turns.is_empty() && self.crew.is_dismissed();
+        if let Some(workshop) = &mut self.workshop {
+            workshop.direct(run, is_dismissed);
+        }
+        if is_dismissed && (self.workshop.is_none() || run.repository.is_wrapped_up) {
             return self.retire().await;
         }
+        self.inspect_ended_turns();
         self.halt_if_given_up().await
+    }
+
+    /// Reading a large checkout takes a while, so it is done beside the Project.
+    fn inspect_ended_turns(&mut self) {
+        let (run, Some(workshop)) = (self.run.state(), &self.workshop) else { return };
+        self.inspections.retain(|turn, _| run.open_turns.contains_key(turn));
+        for (&turn, inspection) in &mut self.inspections {
+            let open = &run.open_turns[&turn];
+            let work =
+                run.agents[&open.agent].task().and_then(|task| run.repository.work.get(&task.id));
+            let work = work.filter(|work| work.is_settled() || run.stage != Stage::Open);
+            let (Inspection::Waiting(report), Some(work)) = (&*inspection, work) else { continue };
+            let inspected =
+                repository::inspect(workshop.store().clone(), work.clone(), open.artifacts.clone());
+            let (myself, report) = (self.myself.clone(), report.clone());
+            let task = tokio::spawn(async move {
+                let findings = AssertUnwindSafe(inspected).catch_unwind().await;
+                let findings = findings
+                    .unwrap_or_else(|_| Err(Fault::unavailable("reading a checkout panicked")));
+                myself.tell(ProjectMessage::Inspected(turn, Box::new((report, findings))));
+            });
+            *inspection = Inspection::Running { _task: AbortOnDropHandle::new(task) };
+        }
     }
 
     /// Returns whether the workspace has just become this run's.
@@ -288,10 +362,10 @@ impl Project {
         content: String,
         call: String,
     ) -> Result<Result<(), Fault>, Fault> {
-        let workspace = self.run.state().spec.workspace.clone();
+        let directory = by.spec.workspace_of(&by.agent, &self.services.dir);
         let end = blocking({
-            let path = path.clone();
-            move || Workspace::open(&workspace)?.end_of(&path)
+            let (path, directory) = (path.clone(), directory.clone());
+            move || Workspace::open(&directory)?.end_of(&path)
         });
         let begun = end.await.and_then(|offset| {
             let begin = Command::BeginAppend {
@@ -307,7 +381,9 @@ impl Project {
         Ok(match (begun, self.lease.address()) {
             (Ok(()), Some(lease)) => {
                 let offset = self.run.state().open_turns[&by.turn].appends[&call];
-                lease.ask(|reply| LeaseMessage::Append { path, offset, content, reply }).await
+                lease
+                    .ask(|reply| LeaseMessage::Append { directory, path, offset, content, reply })
+                    .await
             }
             (Ok(()), None) => Err(Fault::unavailable("the workspace's lease is restarting")),
             (refusal, _) => refusal,

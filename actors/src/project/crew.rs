@@ -11,7 +11,7 @@ use crate::{
     agent::{AgentActor, AgentMessage, AgentState},
     identity::session_token,
     services::Services,
-    session::{Order, Seat, Turn},
+    session::{Order, Purpose, Seat, Turn},
 };
 
 pub struct Crew {
@@ -58,6 +58,7 @@ impl Crew {
                     run: run.spec.clone(),
                     name: name.clone(),
                     data_dir: self.services.dir.clone(),
+                    purpose: Purpose::Turns,
                 };
                 let arguments = (self.services.clone(), self.project.clone(), Arc::new(seat));
                 member

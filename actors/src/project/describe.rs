@@ -24,6 +24,9 @@ pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> ap
         "control.action.rejected"
         | "session.resume_failed"
         | "session.replaced"
+        | "collaboration.task.failed"
+        | "agent.delivery.requested"
+        | "git.waiting"
         | "budget.exhausted"
         | "invocation.waiting"
         | "agent.repair.requested" => Level::Warning,
@@ -55,6 +58,7 @@ pub fn agent_of(event: &Event) -> Option<&Name> {
         | Event::Displayed { agent, .. }
         | Event::TaskReceipt { agent, .. }
         | Event::NotesPatched { agent, .. }
+        | Event::Skipped { agent, .. }
         | Event::SleepBegun { agent, .. }
         | Event::RequestOpened { agent, .. }
         | Event::RequestClosed { agent, .. }
@@ -76,9 +80,37 @@ fn of_run(event: &Event) -> Description {
         Event::PathOpened { group: None, .. } => {
             plain("configuration.locked", "The workflow is fixed for this run")
         }
-        Event::PathOpened { path, group } => {
-            ("workflow.path.opened", "A path starts".into(), json!({"path": path, "group": group}))
+        Event::PathOpened { path, group, owner } => (
+            "workflow.path.opened",
+            "A path starts".into(),
+            json!({"path": path, "group": group, "groupRunId": owner}),
+        ),
+        Event::PathClosed { path } => {
+            ("workflow.path.closed", "A path has finished".into(), json!({"path": path}))
         }
+        Event::GroupOpened { id, run } => (
+            "collaboration.group.started",
+            format!("Group {} starts", run.group),
+            json!({"groupRunId": id, "groupId": run.group, "nodeId": run.node}),
+        ),
+        Event::GroupPlanned { id, plan } => (
+            "collaboration.group.planned",
+            format!("{} assignments", plan.len()),
+            json!({"groupRunId": id, "tasks": plan}),
+        ),
+        Event::GroupClosed { id, output: Some(output) } => (
+            "collaboration.group.completed",
+            output.to_string(),
+            json!({"groupRunId": id, "output": output}),
+        ),
+        Event::GroupClosed { id, .. } => (
+            "collaboration.group.cancelled",
+            "A group is abandoned".into(),
+            json!({"groupRunId": id}),
+        ),
+        Event::Redirected { directive } => plain("main.assignment.committed", directive),
+        Event::Skipped { handoff, .. } => plain("collaboration.task.skipped", handoff),
+        Event::Repository(event) => crate::repository::describe(event),
         Event::StatusChanged { status, need } => {
             ("project.status", status.to_string(), json!({"status": status, "needsUser": need}))
         }
@@ -98,12 +130,14 @@ fn of_run(event: &Event) -> Description {
                 plain("session.replaced", "A fresh conversation took the old one's place")
             }
         },
-        Event::Lease(LeaseEvent::Granted { turn, fence }) => (
+        Event::Lease(LeaseEvent::Granted { turn, fence, .. }) => (
             "lease.granted",
             format!("Turn {turn} may write"),
             json!({"turn": turn, "fence": fence}),
         ),
-        Event::Lease(LeaseEvent::Released) => plain("lease.released", "Nobody writes"),
+        Event::Lease(LeaseEvent::Released { turn }) => {
+            ("lease.released", format!("Turn {turn} writes no more"), json!({"turn": turn}))
+        }
 
         Event::TurnOpened { turn, .. } => {
             ("agent.started", format!("Turn {turn} started"), json!({"turn": turn}))
@@ -135,6 +169,7 @@ fn of_run(event: &Event) -> Description {
         Event::TurnClosed { turn, outcome, .. } => {
             let (kind, how) = match outcome {
                 TurnOutcome::Completed => ("agent.completed", "completed"),
+                TurnOutcome::Undelivered => ("agent.completed", "ended with work to deliver"),
                 TurnOutcome::Failed => ("agent.failed", "failed"),
                 TurnOutcome::Interrupted => ("agent.interrupted", "was stopped"),
             };
@@ -273,6 +308,17 @@ fn of_agent(event: &AgentEvent) -> Description {
         AgentEvent::RepairRequested { notice } => {
             ("agent.repair.requested", notice.to_string(), json!({}))
         }
+        AgentEvent::DeliveryRequested { notice } => {
+            ("agent.delivery.requested", notice.to_string(), json!({}))
+        }
+        AgentEvent::Blocked { task } => (
+            "collaboration.task.failed",
+            format!("Task {task} waits for a decision"),
+            json!({"task": task}),
+        ),
+        AgentEvent::Unblocked { notice } => {
+            ("collaboration.task.retried", notice.to_string(), json!({}))
+        }
         AgentEvent::Forgiven => {
             ("agent.retries.reset", "Its attempts count from zero again".into(), json!({}))
         }
@@ -296,5 +342,12 @@ fn of_decision(decision: &Decision) -> (String, Value) {
         }
         Decision::Complete(complete) => ("Completes the run".into(), json!(complete)),
         Decision::Ask(ask) => ("Asks the user".into(), json!(ask)),
+        Decision::Plan(plan) => ("Plans the group".into(), json!(plan)),
+        Decision::Integrate(request) => ("Has the group's work integrated".into(), json!(request)),
+        Decision::Conclude(conclusion) => ("Completes the group".into(), json!(conclusion)),
+        Decision::Coordinate(remedy) => {
+            (format!("{}: {}", remedy.operation, remedy.rationale), json!(remedy))
+        }
+        Decision::Refer(request) => (format!("Turns to Main: {}", request.reason), json!(request)),
     }
 }

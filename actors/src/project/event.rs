@@ -1,7 +1,7 @@
 //! The records of a run's stream. They are a stored format: add variants and defaulted fields,
 //! and never rename or remove one.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use sar_protocols::{
     Name, Timestamp, TurnId,
@@ -9,14 +9,19 @@ use sar_protocols::{
         Artifact, Budget, CancelActor, CancelReason, LoopCounters, Need, Status, Text, Usage,
         UserMessage, Wake,
         control::{CompleteProject, Display, FinishTask, RequestUser, RouteToAgent, StatePatch},
+        groups::{
+            AssignGroupTasks, CompleteGroup, CoordinateGroupTask, RequestGroupIntegration,
+            StateRequest,
+        },
     },
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Exhaustion, OpenRequest, PathId, RunSpec};
+use super::{Exhaustion, GroupRun, OpenRequest, PathId, RunSpec};
 use crate::{
     agent::AgentEvent,
     lease::LeaseEvent,
+    repository::RepositoryEvent,
     session::{Failure, SessionEvent},
 };
 
@@ -26,6 +31,33 @@ pub enum Event {
     PathOpened {
         path: PathId,
         group: Option<Name>,
+        #[serde(default)]
+        owner: Option<PathId>,
+    },
+    PathClosed {
+        path: PathId,
+    },
+    GroupOpened {
+        id: PathId,
+        run: Box<GroupRun>,
+    },
+    GroupPlanned {
+        id: PathId,
+        plan: BTreeMap<Name, Text>,
+    },
+    /// Without an output it has been abandoned.
+    GroupClosed {
+        id: PathId,
+        output: Option<Text>,
+    },
+    /// Main has a new assignment for the groups that are at work.
+    Redirected {
+        directive: Text,
+    },
+    Skipped {
+        agent: Name,
+        path: PathId,
+        handoff: Text,
     },
     StatusChanged {
         status: Status,
@@ -41,6 +73,7 @@ pub enum Event {
         event: SessionEvent,
     },
     Lease(LeaseEvent),
+    Repository(RepositoryEvent),
 
     /// `messages` is how many of the pending ones this turn is shown.
     TurnOpened {
@@ -64,7 +97,8 @@ pub enum Event {
     HandoffSaved {
         agent: Name,
         turn: TurnId,
-        path: PathId,
+        /// Absent unless it is the handoff for whoever is next on that path.
+        path: Option<PathId>,
         handoff: Text,
     },
     TurnClosed {
@@ -168,6 +202,8 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TurnOutcome {
     Completed,
+    /// What it has staged waits for a turn that delivers.
+    Undelivered,
     Failed,
     Interrupted,
 }
@@ -192,6 +228,11 @@ pub enum Decision {
     Route(RouteToAgent),
     Complete(CompleteProject),
     Ask(RequestUser),
+    Plan(AssignGroupTasks),
+    Integrate(RequestGroupIntegration),
+    Conclude(CompleteGroup),
+    Coordinate(CoordinateGroupTask),
+    Refer(StateRequest),
 }
 
 /// Why a run has stopped by itself. Resuming lifts it.
@@ -207,6 +248,7 @@ pub enum HaltKind {
     MainRecovery,
     HarnessRecovery,
     ActorRecovery,
+    GitRecovery,
 }
 
 impl HaltKind {
@@ -216,6 +258,7 @@ impl HaltKind {
             Self::MainRecovery => "main-recovery-required",
             Self::HarnessRecovery => "harness-recovery-required",
             Self::ActorRecovery => "actor-recovery-required",
+            Self::GitRecovery => "git-recovery-required",
         }
     }
 }
@@ -226,12 +269,23 @@ impl From<LeaseEvent> for Event {
     }
 }
 
+impl From<RepositoryEvent> for Event {
+    fn from(event: RepositoryEvent) -> Self {
+        Self::Repository(event)
+    }
+}
+
 impl Decision {
     pub fn tool(&self) -> &'static str {
         match self {
             Self::Route(_) => "route_to_agent",
             Self::Complete(_) => "complete_project",
             Self::Ask(_) => "request_user",
+            Self::Plan(_) => "assign_group_tasks",
+            Self::Integrate(_) => "request_group_integration",
+            Self::Conclude(_) => "complete_group",
+            Self::Coordinate(_) => "coordinate_group_task",
+            Self::Refer(_) => "state_request_main",
         }
     }
 }

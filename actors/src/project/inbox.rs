@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use sar_protocols::{
     Name, TurnId,
-    api::{Brief, Inbox, Text, WakeReason},
+    api::{Brief, Inbox, Text, WakeReason, delivery::GitBrief, groups::GroupBrief},
 };
 
 use super::{Run, RunSpec};
-use crate::agent::Task;
+use crate::{
+    agent::{Role, Task},
+    repository::{Setup, notes_of},
+};
 
 pub fn brief(spec: &RunSpec) -> Brief {
     let workflow = &spec.workflow;
@@ -38,7 +41,7 @@ pub fn inbox(run: &Run, brief: &Arc<Brief>, agent: &Name, turn: TurnId, task: &T
         task: task.id,
         attempt: progress.attempts,
         assignment: assignment(run, agent, task),
-        main_assignment: path.directive.clone(),
+        main_assignment: run.directive.clone(),
         handoff: handoff.unwrap_or_default(),
         handoff_from,
         messages: run.messages[..run.open_turns[&turn].messages].to_vec(),
@@ -46,6 +49,8 @@ pub fn inbox(run: &Run, brief: &Arc<Brief>, agent: &Name, turn: TurnId, task: &T
         wake: task.wake.as_deref().cloned(),
         capabilities: task.snapshot().into_owned(),
         loops: path.loops.clone(),
+        group: group_brief(run, turn, task),
+        git: git_brief(run, agent, task),
         experiments: Vec::new(),
         artifacts: run.artifacts.clone(),
         history: run.history.iter().cloned().collect(),
@@ -59,6 +64,9 @@ pub fn assignment(run: &Run, agent: &Name, task: &Task) -> Text {
     }
     let description = &run.spec.workflow.agents[agent].description;
     Text::from(match task.wake.as_ref().map(|wake| wake.reason) {
+        None if task.role == Role::Integrate => {
+            "Your checkout holds all that the group has done. Deliver it to the target, and resolve whatever stands in the way."
+        }
         None if description.is_empty() => {
             "Do your part of the requirement, going on from the handoff."
         }
@@ -73,8 +81,46 @@ pub fn assignment(run: &Run, agent: &Name, task: &Task) -> Text {
         }
         Some(WakeReason::Exception) => "A Worker could not finish. Decide how to go on.",
         Some(WakeReason::User) => "Act on the user's messages.",
+        Some(WakeReason::UserDuringGroup) => {
+            "Act on the user's messages while a group is at work. It goes on if you decide nothing, or route to it with a new assignment. Routing to any other node abandons it."
+        }
+        Some(WakeReason::GroupPlan) => "Plan the group's work with assign_group_tasks.",
+        Some(WakeReason::GroupIntegration) => {
+            "All paths have finished. Check the results, and call request_group_integration."
+        }
+        Some(WakeReason::GroupCompletion) => {
+            "The group's work is done. Report it with complete_group."
+        }
+        Some(WakeReason::TaskFailed) => "A task has failed. Decide with coordinate_group_task.",
         Some(WakeReason::LoopLimit) => {
             "A Loop has finished its batch. Judge the result and decide what comes next."
         }
+    })
+}
+
+fn group_brief(run: &Run, turn: TurnId, task: &Task) -> Option<GroupBrief> {
+    let id = run.group_of(task.path)?;
+    let (group, is_member) = (&run.groups[&id], task.role == Role::Usual);
+    Some(GroupBrief {
+        id: group.group.clone(),
+        group_run_id: id.to_string(),
+        coordinator_epoch: run.lease.fence_of(turn).0,
+        node: is_member.then(|| task.node.clone()),
+        assignment: group.assignment.clone(),
+        graph: run.scope(id).clone(),
+        members: run.spec.workflow.members(&group.group),
+        results: if is_member { Vec::new() } else { group.results.clone() },
+    })
+}
+
+fn git_brief(run: &Run, agent: &Name, task: &Task) -> Option<GitBrief> {
+    let work = run.repository.work.get(&task.id)?.clone();
+    Some(GitBrief {
+        branch: work.branch,
+        target: work.target,
+        base: work.base,
+        notes: notes_of(agent),
+        rescued: work.rescued,
+        setup_problem: if let Setup::Failed(log) = work.setup { Some(log) } else { None },
     })
 }

@@ -7,6 +7,7 @@ mod crew;
 mod decide;
 mod describe;
 mod event;
+mod group;
 mod inbox;
 mod runs;
 mod spec;
@@ -17,12 +18,14 @@ mod view;
 pub(crate) use self::{
     actor::{Project, ProjectMessage},
     capabilities::capabilities,
-    decide::standing_snapshot,
+    decide::of_worker,
     runs::{announce_given_up, live_runs},
+    state::Stage,
 };
 pub use self::{
-    decide::{Claim, Command, begin, decide, dispatch},
+    decide::{Claim, Command, Findings, begin, decide, dispatch},
     event::{Action, Decision, Event, Halt, HaltKind},
+    group::GroupRun,
     runs::stream,
     spec::{Binding, Equipment, RunSpec, Server, ServerKind, Skill},
     spending::{Exhaustion, OpenRequest, RequestSetback},

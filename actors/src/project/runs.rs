@@ -8,7 +8,7 @@ use sar_protocols::{
     text::{clip, join},
 };
 use sar_runtime::{
-    Durable,
+    Durable, blocking,
     funnel::Call,
     journal::{Batch, Journal, StreamId},
     supervisor::Reply,
@@ -23,6 +23,7 @@ use crate::{
     root::{RootMessage, Whereabouts},
 };
 
+const HISTORY_PAGE: usize = 4096;
 const SUMMARIES: &str = "run/";
 /// Only these runs have actors, so a finished one costs nothing at start-up.
 const LIVE: &str = "live/";
@@ -150,6 +151,25 @@ impl Tree {
                 Err(seq) => self.services.journal.cursor(stream(run), seq).next::<Event>(1).await?,
             };
         }
+    }
+
+    /// Goes through a run's whole history.
+    pub(crate) async fn fold<T: Send + 'static>(
+        &self,
+        run: RunId,
+        mut sum: T,
+        add: fn(&mut T, &Event),
+    ) -> Result<T, Fault> {
+        let journal = self.services.journal.clone();
+        blocking(move || {
+            let mut after = 0;
+            while let page @ [.., last] = &journal.read(stream(run), after, HISTORY_PAGE)?[..] {
+                page.iter().for_each(|record| add(&mut sum, &record.event));
+                after = last.seq;
+            }
+            Ok(sum)
+        })
+        .await
     }
 
     pub(crate) async fn live_runs_where(

@@ -7,7 +7,10 @@ use sar_protocols::{
     api::{Prices, Protocol, ReasoningOption, Text},
     workflow::Workflow,
 };
+use sar_runtime::DataDir;
 use serde::{Deserialize, Serialize};
+
+use crate::repository::GitSpec;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
@@ -17,6 +20,8 @@ pub struct RunSpec {
     pub workflow: Workflow,
     pub workflow_dir: Option<PathBuf>,
     pub workspace: PathBuf,
+    #[serde(default)]
+    pub git: Option<GitSpec>,
     pub inputs: Vec<String>,
     /// The one that was chosen, or else the default. Scripts may take a token for it.
     #[serde(default)]
@@ -48,6 +53,18 @@ pub struct Binding {
 }
 
 impl RunSpec {
+    pub fn dir_of(&self, agent: &Name, data: &DataDir) -> PathBuf {
+        data.run(self.id).join("agents").join(&**agent)
+    }
+
+    /// Its own checkout, or without Git the run's workspace.
+    pub fn workspace_of(&self, agent: &Name, data: &DataDir) -> PathBuf {
+        match self.git {
+            Some(_) => self.dir_of(agent, data).join("checkout"),
+            None => self.workspace.clone(),
+        }
+    }
+
     /// Whether a model drives this Agent, and not a program of the user's.
     pub fn is_modelled(&self, agent: &Name) -> bool {
         self.equipment.contains_key(agent)

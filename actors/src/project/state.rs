@@ -18,10 +18,14 @@ use sar_runtime::Replayable;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Action, Decision, Event, Exhaustion, Halt, RunSpec, spending::Spending};
+use super::{
+    Action, Decision, Event, Exhaustion, GroupRun, Halt, RunSpec, event::TurnOutcome,
+    spending::Spending,
+};
 use crate::{
     agent::{AgentEvent, AgentState},
     lease::Lease,
+    repository::RepositoryState,
     session::{Failure, Sessions},
 };
 
@@ -31,7 +35,13 @@ const EARLIER_MESSAGES: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct PathId(pub u32);
+pub struct PathId(pub u64);
+
+impl std::fmt::Display for PathId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 impl PathId {
     pub const ROOT: Self = Self(0);
@@ -41,10 +51,10 @@ impl PathId {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Path {
     pub group: Option<Name>,
+    /// The group run that it belongs to.
+    pub owner: Option<PathId>,
     pub loops: BTreeMap<Name, LoopCounters>,
     pub handoff: Option<(Name, Text)>,
-    /// The assignment with which the scope's leader last sent it on.
-    pub directive: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,10 +108,16 @@ pub struct Run {
     pub announced: Option<(Status, Option<Need>)>,
 
     pub paths: BTreeMap<PathId, Path>,
+    pub groups: BTreeMap<PathId, GroupRun>,
+    /// The assignment with which Main last set the team going.
+    pub directive: Option<Text>,
     pub agents: BTreeMap<Name, AgentState>,
     pub sessions: Sessions,
     pub lease: Lease,
+    pub repository: RepositoryState,
     pub open_turns: BTreeMap<TurnId, OpenTurn>,
+    /// By Agent, what a turn had staged that ended before its work was merged.
+    pub undelivered: BTreeMap<Name, OpenTurn>,
     pub last_turn: TurnId,
     pub a_worker_has_finished: bool,
     pub spending: Spending,
@@ -118,28 +134,24 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 2;
+    const SNAPSHOT_VERSION: u32 = 3;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
         self.updated_at = at;
         match event {
             Event::Created(spec) => (self.spec, self.created_at) = (spec.clone(), at),
-            Event::PathOpened { path, group } => {
-                let loops = self.spec.workflow.scope(group.as_ref()).loops.iter().map(|cycle| {
-                    (
-                        cycle.id.clone(),
-                        LoopCounters {
-                            max_iterations: cycle.max_iterations,
-                            ..LoopCounters::default()
-                        },
-                    )
-                });
-                self.paths.insert(
-                    *path,
-                    Path { group: group.clone(), loops: loops.collect(), ..Path::default() },
-                );
+            Event::PathOpened { path, group, owner } => {
+                self.open_path(*path, group.clone(), *owner, *owner)
             }
+            Event::PathClosed { path } => self.close_path(*path),
+            Event::GroupOpened { id, run } => self.open_group(*id, run),
+            Event::GroupPlanned { id, plan } => {
+                _ = self.groups.entry(*id).and_modify(|group| group.plan = plan.clone())
+            }
+            Event::GroupClosed { id, output } => self.close_group(*id, output.as_ref()),
+            Event::Redirected { directive } => self.directive = Some(directive.clone()),
+            Event::Skipped { agent, path, handoff } => self.hand_over(*path, agent, handoff),
             Event::StatusChanged { status, need } => {
                 self.announced = Some((*status, need.clone()));
                 self.spending.set_clock(need.is_none() && !status.is_finished(), at);
@@ -148,12 +160,16 @@ impl Replayable for Run {
             Event::Agent { name, event } => self.apply_to_agent(name, event, at),
             Event::Session { agent, event } => self.sessions.apply(agent, event),
             Event::Lease(event) => self.lease.apply(event),
+            Event::Repository(event) => self.repository.apply(event),
 
             Event::TurnOpened { agent, turn, messages } => {
                 self.last_turn = *turn;
+                let OpenTurn { artifacts, display, .. } =
+                    self.undelivered.get(agent).cloned().unwrap_or_default();
+                let (agent, messages) = (agent.clone(), *messages);
                 self.open_turns.insert(
                     *turn,
-                    OpenTurn { agent: agent.clone(), messages: *messages, ..OpenTurn::default() },
+                    OpenTurn { agent, messages, artifacts, display, ..OpenTurn::default() },
                 );
             }
             Event::Staged { turn, action, .. } => {
@@ -166,15 +182,14 @@ impl Replayable for Run {
                 self.open_turns.entry(*turn).or_default().sleeps.insert(call.clone(), *until);
             }
             Event::HandoffSaved { agent, turn, path, handoff } => {
-                self.paths.entry(*path).or_default().handoff =
-                    Some((agent.clone(), handoff.clone()));
+                path.inspect(|path| self.hand_over(*path, agent, handoff));
                 self.a_worker_has_finished |= !agent.is_main();
                 let summary = clip(handoff, SUMMARY_CHARS).into();
                 let entry =
                     HistoryEntry { turn: *turn, agent: agent.clone(), report: self.seq, summary };
                 push_bounded(&mut self.history, Arc::new(entry), HISTORY_ENTRIES);
             }
-            Event::TurnClosed { turn, .. } => drop(self.open_turns.remove(turn)),
+            Event::TurnClosed { turn, outcome, .. } => self.close_turn(*turn, *outcome),
             Event::LoopAdvanced { path, id, counters, .. } => {
                 self.paths.entry(*path).or_default().loops.insert(id.clone(), *counters);
             }
@@ -247,13 +262,55 @@ impl Run {
     }
 
     fn apply_to_agent(&mut self, name: &Name, event: &AgentEvent, at: Timestamp) {
-        if let AgentEvent::Queued(task) = event {
-            let path = self.paths.entry(task.path).or_default();
-            if path.handoff.as_ref().is_some_and(|(from, _)| from.is_main()) {
-                path.directive.clone_from(&task.assignment);
+        match event {
+            AgentEvent::Queued(task) if !task.is_global_mains() || task.assignment.is_some() => {
+                self.follow(task.path, &task.assignment)
             }
+            AgentEvent::TaskEnded { .. } => drop(self.undelivered.remove(name)),
+            _ => {}
         }
         self.agents.entry(name.clone()).or_default().apply(event, at);
+    }
+
+    /// Takes note of the assignment with which a token is sent on, if Main has just sent it.
+    pub(super) fn follow(&mut self, path: PathId, assignment: &Option<Text>) {
+        let handoff = self.paths.get(&path).and_then(|path| path.handoff.as_ref());
+        if path == PathId::ROOT && handoff.is_some_and(|(from, _)| from.is_main()) {
+            self.directive.clone_from(assignment);
+        }
+    }
+
+    /// It starts with the handoff of the path that it comes `from`.
+    pub(super) fn open_path(
+        &mut self,
+        id: PathId,
+        group: Option<Name>,
+        owner: Option<PathId>,
+        from: Option<PathId>,
+    ) {
+        let loops = self.spec.workflow.scope(group.as_ref()).loops.iter().map(|cycle| {
+            (
+                cycle.id.clone(),
+                LoopCounters { max_iterations: cycle.max_iterations, ..LoopCounters::default() },
+            )
+        });
+        let handoff = from.and_then(|from| self.paths.get(&from)?.handoff.clone());
+        self.paths.insert(id, Path { loops: loops.collect(), group, owner, handoff });
+    }
+
+    pub(super) fn hand_over(&mut self, path: PathId, from: &Name, handoff: &Text) {
+        self.paths.entry(path).or_default().handoff = Some((from.clone(), handoff.clone()));
+    }
+
+    fn close_turn(&mut self, turn: TurnId, outcome: TurnOutcome) {
+        let Some(mut open) = self.open_turns.remove(&turn) else { return };
+        if matches!(outcome, TurnOutcome::Completed | TurnOutcome::Undelivered) {
+            let earlier = self.undelivered.remove(&open.agent);
+            open.decision = open.decision.or(earlier.and_then(|earlier| earlier.decision));
+        }
+        if outcome == TurnOutcome::Undelivered {
+            self.undelivered.insert(open.agent.clone(), open);
+        }
     }
 
     fn charge(&mut self, agent: &Name, turn: TurnId, usage: Usage) -> &mut OpenTurn {

@@ -1,13 +1,17 @@
 //! A run's status, all of it derived from its state.
 
+use std::path::PathBuf;
+
 use sar_protocols::{
     Name, Timestamp,
-    api::{Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status},
+    api::{
+        Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status, delivery::RepositoryStatus,
+    },
     text::clip,
 };
 
 use super::{PathId, Run, inbox::assignment, state::Stage};
-use crate::agent::AgentState;
+use crate::{agent::AgentState, repository::rescue_ref};
 
 impl Run {
     pub fn status(&self) -> Status {
@@ -39,6 +43,17 @@ impl Run {
             (Some(halt), _) => Some(Need::to_resume(halt.reason.clone(), id)),
             (None, Some((question, _))) => {
                 need(format!("Main asks: {question}"), format!("sarctl answer {id} TEXT"))
+            }
+            _ if let Some(problem) = self
+                .repository
+                .write_back_problem
+                .as_ref()
+                .filter(|_| self.repository.is_wrapped_up) =>
+            {
+                need(
+                    format!("The result is not in the workspace: {problem}"),
+                    format!("Remove the cause, then: sarctl sync {id}"),
+                )
             }
             _ if self.status() != Status::Paused => None,
             _ => match &self.exhausted {
@@ -83,6 +98,8 @@ impl Run {
                 .filter_map(|(name, agent)| self.active_task(name, agent))
                 .collect(),
             loops: self.paths.get(&PathId::ROOT).map(|path| path.loops.clone()).unwrap_or_default(),
+            groups: self.active_groups(),
+            git: None,
             pending_messages: self.messages.len(),
             artifacts: Vec::clone(&self.artifacts),
             display: self.display.clone(),
@@ -94,12 +111,30 @@ impl Run {
         }
     }
 
+    pub(super) fn repository_status(&self, path: PathBuf) -> Option<RepositoryStatus> {
+        let (git, repository) = (self.spec.git.as_ref()?, &self.repository);
+        Some(RepositoryStatus {
+            path,
+            main: repository.main.as_ref().unwrap_or(&git.base).clone(),
+            url: repository.remote.as_ref().map(|remote| remote.web_url.clone()),
+            pulls: repository
+                .work
+                .iter()
+                .filter_map(|(task, work)| work.pull_request(*task))
+                .collect(),
+            waits_because: repository.waits_because.clone(),
+            rescued: repository.rescued.iter().map(|agent| rescue_ref(agent)).collect(),
+        })
+    }
+
     fn phase(&self) -> String {
         let status = self.status();
-        let busy = self.agents.iter().find(|(_, agent)| agent.task().is_some());
+        let busy = self.agents.iter().filter(|(_, agent)| agent.task().is_some());
+        let busy = busy
+            .min_by_key(|(_, agent)| (agent.progress.turn.is_none(), agent.progress.is_blocked));
         match (&self.halt, busy) {
-            _ if status == Status::Completed => "accepted".into(),
             (Some(halt), _) => halt.kind.phase().into(),
+            _ if status == Status::Completed => "accepted".into(),
             _ if self.question.is_some() => "user-intervention-required".into(),
             _ if self.exhausted.is_some() => "budget-exhausted".into(),
             (None, Some((name, agent))) if agent.progress.waits_because.is_some() => {
@@ -117,6 +152,7 @@ impl Run {
             assignment: clip(&assignment(self, name, agent.task()?), 300).into(),
             turn: progress.turn,
             attempts: progress.attempts,
+            blocked: progress.is_blocked,
             since: progress.since,
             retry_at: progress.retry_at,
             waits_because: progress.waits_because.clone(),

@@ -105,7 +105,7 @@ pub enum Comparison {
 }
 
 /// An ordinary clone to plain `git`, which these methods can be mixed with freely. A revision is
-/// whatever `git rev-parse` takes; `origin/BRANCH` is the repository's branch as the checkout last
+/// a hash or a ref, with `~` and `^`; `origin/BRANCH` is the repository's branch as the checkout last
 /// heard of it, in [`Self::begin`] or [`Self::merge`].
 pub trait Checkout: Send {
     /// Leaves it clean on `branch` at `commit`, creating it if need be and keeping ignored files.
@@ -151,6 +151,15 @@ pub trait Checkout: Send {
     fn log(&self, revision: &str, skip: usize, limit: usize) -> Result<Vec<CommitSummary>, Fault>;
 
     fn diff(&self, comparison: &Comparison) -> Result<String, Fault>;
+
+    /// Has it ignore, from now on, the files and folders that are untracked now.
+    fn ignore_untracked(&self) -> Result<(), Fault>;
+
+    /// Deletes the untracked files that are not ignored, without saving them.
+    fn delete_untracked(&self) -> Result<(), Fault>;
+
+    /// Saves as [`Self::begin`] does, and changes nothing in it.
+    fn save(&self, rescue: &Rescue) -> Result<Option<CommitId>, Fault>;
 
     /// Deletes it, after saving as [`Self::begin`] does. If the saving fails, it stays.
     fn remove(&self, rescue: &Rescue) -> Result<Option<CommitId>, Fault>;

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use sar_protocols::{
     Fault, Name, Timestamp, TurnId,
     api::{Inbox, Protocol, Text, Usage},
-    workflow::{Agent, MAIN_PROMPT, Permission, WORKER_PROMPT},
+    workflow::{Agent, Permission, role_prompt},
 };
 use sar_runtime::DataDir;
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,17 @@ pub struct Seat {
     pub run: Arc<RunSpec>,
     pub name: Name,
     pub data_dir: DataDir,
+    pub purpose: Purpose,
+}
+
+/// What runs in a seat.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Turns,
+    /// `git.setup`, in the Agent's checkout.
+    Setup,
+    /// `git.check` on the Agent's work, in a checkout and a home that are no Agent's.
+    Check,
 }
 
 impl Seat {
@@ -82,7 +93,7 @@ impl Seat {
     }
 
     pub fn login(&self) -> Option<&PathBuf> {
-        self.run.logins.get(&self.name)
+        self.run.logins.get(&self.name).filter(|_| self.purpose == Purpose::Turns)
     }
 
     pub fn run_dir(&self) -> PathBuf {
@@ -91,7 +102,30 @@ impl Seat {
 
     /// Holds the Agent's home, its temporary files and its keepers.
     pub fn dir(&self) -> PathBuf {
-        self.run_dir().join("agents").join(&*self.name)
+        match self.purpose {
+            Purpose::Turns | Purpose::Setup => self.run.dir_of(&self.name, &self.data_dir),
+            Purpose::Check => self.run_dir().join("check"),
+        }
+    }
+
+    pub fn keepers_dir(&self) -> PathBuf {
+        self.dir().join(if self.purpose == Purpose::Setup { "setup-keepers" } else { "keepers" })
+    }
+
+    pub fn workspace(&self) -> PathBuf {
+        match self.purpose {
+            Purpose::Turns | Purpose::Setup => self.run.workspace_of(&self.name, &self.data_dir),
+            Purpose::Check => self.dir().join("checkout"),
+        }
+    }
+
+    /// Setup and checks run what any Agent may have written, so no Agent's own rights carry over.
+    pub fn permission(&self) -> Permission {
+        if self.purpose == Purpose::Turns {
+            self.settings().permission
+        } else {
+            Permission::Compute
+        }
     }
 
     pub fn home(&self) -> PathBuf {
@@ -112,13 +146,30 @@ impl Seat {
             .map_or_else(own, Into::into)
     }
 
+    /// A path may lead to something that an Agent builds, but a bare name can be looked up now.
+    pub fn require_on_path(&self, what: &str, command: &[String]) -> Result<(), Fault> {
+        let program =
+            command.first().filter(|program| !program.contains('/') && *program != "sarctl");
+        match program.filter(|it| which::which_in(it, Some(self.search_path()), "/").is_err()) {
+            Some(program) => Err(Fault::invalid(
+                format!("{what} starts with `{program}`, which is not on the PATH"),
+                r#"Install it, or give its path. Each word is an item of its own: ["python3", "score.py"]."#,
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn is_confined(&self) -> bool {
-        !self.run.unconfined && self.settings().permission != Permission::Yolo
+        !self.run.unconfined && self.permission() != Permission::Yolo
     }
 
     /// SAR's fixed prompt for the role, then the Agent's own instructions and skills.
     pub fn system_prompt(&self) -> String {
-        let role = if self.name.is_main() { MAIN_PROMPT } else { WORKER_PROMPT };
+        let role = role_prompt(
+            self.name.is_main(),
+            self.run.workflow.leads(&self.name),
+            self.run.git.is_some(),
+        );
         let skills = self.equipment().into_iter().flat_map(|equipment| &equipment.skills);
         let skills = skills.map(|Skill { name, folder, is_loaded, text }| match is_loaded {
             true => format!(

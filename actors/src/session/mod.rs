@@ -8,7 +8,8 @@ mod trace;
 
 pub(crate) use actor::{Order, SessionActor, SessionMessage};
 pub use harness::{
-    Attempt, Ending, Failure, FailureKind, Harness, MAX_HANDOFF_CHARS, Seat, Turn, TurnReport,
+    Attempt, Ending, Failure, FailureKind, Harness, MAX_HANDOFF_CHARS, Purpose, Seat, Turn,
+    TurnReport,
 };
 pub use state::{Checkpoint, Residence, Session, SessionEvent, Sessions};
 pub use trace::Trace;

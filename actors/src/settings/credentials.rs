@@ -13,7 +13,8 @@ use crate::{Tree, project::ServerKind};
 pub async fn add(tree: Tree, call: Call, input: AddCredential) -> Result<Nothing, Fault> {
     let id = credential_id(endpoint::check_url(&input.url, input.allow_local)?.as_str());
     let sealed = tree.services.seal(&id, &input.key)?;
-    tree.change_settings(call, |_| Ok((SettingsEvent::CredentialSaved { id, sealed }, Nothing {})))
+    tree.services
+        .change_settings(call, |_| Ok((SettingsEvent::CredentialSaved { id, sealed }, Nothing {})))
         .await
 }
 

@@ -79,22 +79,29 @@ pub async fn remove(
     let users = tree
         .live_runs_where(move |spec| spec.gateways.values().any(|it| it.gateway == bound))
         .await?;
-    tree.change_settings(call, move |settings| {
-        settings.gateway(&name)?;
-        let gateways = settings.gateways.iter().map(|saved| &saved.gateway);
-        let mut leaning = gateways.filter(|other| other.name != name).filter(|other| {
-            other.fallback.as_ref().is_some_and(|fallback| fallback.gateway.as_ref() == Some(&name))
-        });
-        if !users.is_empty() {
-            let message = format!("unfinished runs use {name}: {}", join(users));
-            return Err(Fault::conflict(message, "Let them finish, or cancel them."));
-        } else if let Some(other) = leaning.next() {
-            let hint = format!("First: sarctl gateway edit {} --no-fallback", other.name);
-            return Err(Fault::conflict(format!("{name} is the fallback of {}", other.name), hint));
-        }
-        Ok((SettingsEvent::GatewayRemoved { name }, Nothing {}))
-    })
-    .await
+    tree.services
+        .change_settings(call, move |settings| {
+            settings.gateway(&name)?;
+            let gateways = settings.gateways.iter().map(|saved| &saved.gateway);
+            let mut leaning = gateways.filter(|other| other.name != name).filter(|other| {
+                other
+                    .fallback
+                    .as_ref()
+                    .is_some_and(|fallback| fallback.gateway.as_ref() == Some(&name))
+            });
+            if !users.is_empty() {
+                let message = format!("unfinished runs use {name}: {}", join(users));
+                return Err(Fault::conflict(message, "Let them finish, or cancel them."));
+            } else if let Some(other) = leaning.next() {
+                let hint = format!("First: sarctl gateway edit {} --no-fallback", other.name);
+                return Err(Fault::conflict(
+                    format!("{name} is the fallback of {}", other.name),
+                    hint,
+                ));
+            }
+            Ok((SettingsEvent::GatewayRemoved { name }, Nothing {}))
+        })
+        .await
 }
 
 pub async fn make_default(
@@ -102,11 +109,12 @@ pub async fn make_default(
     call: Call,
     GatewayRef { name }: GatewayRef,
 ) -> Result<Gateway, Fault> {
-    tree.change_settings(call, move |settings| {
-        let gateway = settings.gateway(&name)?.gateway.clone();
-        Ok((SettingsEvent::DefaultChosen { name }, gateway))
-    })
-    .await
+    tree.services
+        .change_settings(call, move |settings| {
+            let gateway = settings.gateway(&name)?.gateway.clone();
+            Ok((SettingsEvent::DefaultChosen { name }, gateway))
+        })
+        .await
 }
 
 pub(super) async fn save(
@@ -114,7 +122,7 @@ pub(super) async fn save(
     call: Call,
     make: impl FnOnce(&Settings) -> Result<SealedGateway, Fault> + Send + 'static,
 ) -> Result<Gateway, Fault> {
-    let saved = tree.change_settings(call, |settings| {
+    let saved = tree.services.change_settings(call, |settings| {
         make(settings).map(|saved| (SettingsEvent::GatewaySaved(saved.clone()), saved.gateway))
     });
     saved.await.inspect(|gateway| tree.services.lanes.forgive(&gateway.name))

@@ -27,6 +27,7 @@ pub(super) async fn set(
 ) -> Result<Nothing, Fault> {
     let Some(profile) = profile else {
         return tree
+            .services
             .change_settings(call, |_| Ok((SettingsEvent::LoginRemoved { harness }, Nothing {})))
             .await;
     };
@@ -51,6 +52,7 @@ pub(super) async fn set(
                 ["auth.", "credentials.", ".lock"].iter().any(|part| name.contains(part))
             });
     let login = Login { profile, holds_only_credentials };
-    tree.change_settings(call, |_| Ok((SettingsEvent::LoginSaved { harness, login }, Nothing {})))
+    tree.services
+        .change_settings(call, |_| Ok((SettingsEvent::LoginSaved { harness, login }, Nothing {})))
         .await
 }

@@ -1,11 +1,13 @@
 //! The operator's settings, in a stream of their own: gateways, logins and sealed keys.
 
+mod accounts;
 mod credentials;
 pub mod endpoint;
 mod gateways;
 mod login;
 mod models;
 mod probes;
+mod sign_in;
 mod state;
 
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use sar_runtime::{
     journal::StreamId,
     supervisor::{Address, Reply, Supervised, answer},
 };
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_bytes::ByteBuf;
 use serde_json::{Value, json};
@@ -27,7 +29,7 @@ pub(crate) use self::{
     login::Login,
     state::{SealedGateway, Settings},
 };
-use crate::{Tree, declare, root::RootMessage, services::Services};
+use crate::{Tree, declare, services::Services};
 
 const STREAM: StreamId = StreamId(1);
 
@@ -48,9 +50,13 @@ impl Supervised for SettingsActor {
     type Message = SettingsMessage;
     type Arguments = Arc<Services>;
 
-    async fn start(_: Address<SettingsMessage>, services: Arc<Services>) -> Result<Self, Fault> {
+    async fn start(
+        myself: Address<SettingsMessage>,
+        services: Arc<Services>,
+    ) -> Result<Self, Fault> {
         let actor = Self { settings: Durable::load(&services.journal, STREAM)?, services };
         actor.publish();
+        *actor.services.settings_actor.write() = Some(myself);
         Ok(actor)
     }
 
@@ -99,9 +105,22 @@ impl Services {
             Fault::new(Code::Unauthorized, message, "Add it again.")
         })
     }
-}
 
-impl Tree {
+    fn seal_value(&self, id: &str, value: &impl Serialize) -> Vec<u8> {
+        self.secrets.seal(id, &json!(value).to_string())
+    }
+
+    fn unseal_value<T: DeserializeOwned>(&self, id: &str, sealed: &[u8]) -> Result<T, Fault> {
+        let value = serde_json::from_str(self.unseal(id, sealed)?.expose_secret());
+        value.map_err(|_| {
+            Fault::new(
+                Code::Unauthorized,
+                format!("the secret of {id} is not understood"),
+                "Add it again.",
+            )
+        })
+    }
+
     async fn change_settings<T: Serialize + DeserializeOwned>(
         &self,
         call: impl Into<Option<Call>>,
@@ -109,7 +128,8 @@ impl Tree {
     ) -> Result<T, Fault> {
         let change: Change =
             Box::new(|settings| change(settings).map(|(event, output)| (event, json!(output))));
-        let (call, actor) = (call.into(), self.ask(RootMessage::Settings).await?);
+        let (call, actor) = (call.into(), self.settings_actor.read().clone());
+        let actor = actor.ok_or_else(|| Fault::unavailable("the settings are being loaded"))?;
         let output = actor.ask(|reply| SettingsMessage::Change { change, call, reply }).await?;
         Ok(serde_json::from_value(output).expect("an output reads back as its own type"))
     }
@@ -137,6 +157,16 @@ pub(crate) fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Notes how a harness fared on a model.";
         read "probe.list", OPERATE, probes::list,
             "Lists the results of tests and probes, and whether each still applies.";
+        write "account.add", OPERATE, accounts::add,
+            "Adds a GitHub or Gitea account by its token, or gives a known one a new token.";
+        read "account.begin_login", OPERATE, sign_in::begin,
+            "Begins an OAuth login, and tells where the user is to agree.";
+        write "account.finish_login", OPERATE, sign_in::finish,
+            "Waits for the user's agreement, and adds the account.";
+        write "account.remove", OPERATE, accounts::remove,
+            "Removes an account that no unfinished run uses.";
+        read "account.list", OPERATE, accounts::list,
+            "Lists the accounts, without their tokens.";
         write "login.set", OPERATE, login::set,
             "Has a harness's Agents use the subscription whose credentials are in this folder.";
         write "credential.add", OPERATE, credentials::add,

@@ -63,11 +63,12 @@ async fn save(
     search_path: Option<String>,
 ) -> Result<Probe, Fault> {
     let fingerprint = fingerprint(&tree.services, tested, &probe, &search_path);
-    tree.change_settings(call, move |settings| {
-        settings.gateway(&probe.gateway)?;
-        Ok((SettingsEvent::ProbeSaved(SavedProbe { probe: probe.clone(), fingerprint }), probe))
-    })
-    .await
+    tree.services
+        .change_settings(call, move |settings| {
+            settings.gateway(&probe.gateway)?;
+            Ok((SettingsEvent::ProbeSaved(SavedProbe { probe: probe.clone(), fingerprint }), probe))
+        })
+        .await
 }
 
 fn fingerprint(

@@ -2,14 +2,14 @@ use std::collections::BTreeMap;
 
 use sar_protocols::{
     Code, Fault, Timestamp,
-    api::{Gateway, Probe},
+    api::{Gateway, Probe, account::Account},
     text::{clip, suggest},
 };
 use sar_runtime::Replayable;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::Login;
+use super::{Login, accounts::SealedAccount};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SealedGateway {
@@ -32,6 +32,7 @@ pub(crate) struct Settings {
     /// The first is the default.
     pub gateways: Vec<SealedGateway>,
     pub probes: Vec<SavedProbe>,
+    pub accounts: Vec<SealedAccount>,
     pub credentials: BTreeMap<String, ByteBuf>,
     pub logins: BTreeMap<String, Login>,
 }
@@ -43,6 +44,8 @@ pub(crate) enum SettingsEvent {
     GatewayRemoved { name: String },
     DefaultChosen { name: String },
     ProbeSaved(SavedProbe),
+    AccountSaved(SealedAccount),
+    AccountRemoved(Account),
     CredentialSaved { id: String, sealed: ByteBuf },
     LoginSaved { harness: String, login: Login },
     LoginRemoved { harness: String },
@@ -50,7 +53,7 @@ pub(crate) enum SettingsEvent {
 
 impl Replayable for Settings {
     type Event = SettingsEvent;
-    const SNAPSHOT_VERSION: u32 = 2;
+    const SNAPSHOT_VERSION: u32 = 3;
 
     fn apply(&mut self, event: &SettingsEvent, _: Timestamp) {
         match event {
@@ -70,6 +73,13 @@ impl Replayable for Settings {
             SettingsEvent::ProbeSaved(saved) => {
                 self.probes.retain(|old| old.subject() != saved.subject());
                 self.probes.push(saved.clone());
+            }
+            SettingsEvent::AccountSaved(saved) => {
+                self.accounts.retain(|old| !old.account.is(&saved.account));
+                self.accounts.push(saved.clone());
+            }
+            SettingsEvent::AccountRemoved(account) => {
+                self.accounts.retain(|old| !old.account.is(account))
             }
             SettingsEvent::LoginSaved { harness, login } => {
                 drop(self.logins.insert(harness.clone(), login.clone()))

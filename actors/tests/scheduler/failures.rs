@@ -64,13 +64,13 @@ fn a_cut_off_turn_loses_its_decision_and_is_told_so_at_once() {
 #[test]
 fn a_second_report_and_a_late_call_change_nothing() {
     let mut run = worker_then_main();
-    let fence = run.run.lease.fence();
+    let fence = run.run.lease.fence_of(TurnId(1));
     let before = run.finish().run.clone();
 
     run.command(Command::EndTurn {
         turn: TurnId(1),
         report: Ending::stopped().into(),
-        altered: Vec::new(),
+        findings: Default::default(),
     });
     let late = run.step(Some(Command::Stage {
         turn: TurnId(1),

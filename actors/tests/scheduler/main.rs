@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod failures;
+mod groups;
 mod replay;
 mod routing;
 mod simulation;

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use sar_actors::{
-    project::{Action, Command, Halt, HaltKind, Run, begin},
+    project::{Action, Command, Decision, Findings, Halt, HaltKind, Run, begin},
     session::{Checkpoint, Ending, FailureKind, TurnReport},
 };
 use sar_protocols::{
     Timestamp, TurnId,
     api::{
         Artifact, SendMode, Status, Usage,
+ groups::{GroupDecision, Remedy},
         control::{Display, DisplayItem, ObjectKind, ObjectRef, StatePatch},
     },
 };
@@ -18,9 +19,10 @@ use sar_runtime::{
     Durable, Replayable,
     journal::{Journal, RealDisk, StreamId},
 };
+use sar_testkit::graphs::{Group, grouped};
 use serde_json::{Value, json};
 
-use crate::simulation::{ask, complete, epoch, graph, looping, route_to, spec};
+use crate::simulation::{ask, complete, conclude, decision, epoch, graph, looping, plan, remedy, route_to, spec};
 
 const STREAM: StreamId = StreamId(9);
 
@@ -50,9 +52,49 @@ fn workflows() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Nested groups whose nodes share their Agents, and whose Leaders may work elsewhere.
+fn teams() -> impl Strategy<Value = Value> {
+    (any::<[Index; 6]>(), any::<[bool; 6]>()).prop_map(|(picks, flags)| {
+        let line = |n: usize, node: &str, agents: &[&str], next: &str| {
+            format!("{node}@{} {} {next}", picks[n].get(agents), if flags[n] { "=>" } else { "->" })
+        };
+        let outer = [line(0, "o1", &["a", "b", "lead"], "sub"), line(1, "o2", &["a", "b"], "finish"), line(2, "sub", &["inner"], "o2")];
+        let inner = [line(3, "i1", &["a", "b"], "i2"), line(4, "i2", &["a", "b"], "finish")];
+        let leader = *picks[5].get(&["main", "chief", "lead"]);
+        let mut document = grouped(&["outer -> solo main", "solo => main"], "main", &[
+            Group { id: "outer", leader: if flags[5] { "main" } else { "chief" }, entry: "o1 sub", edges: &outer.each_ref().map(|it| &**it) },
+            Group { id: "inner", leader, entry: "i1 i2", edges: &inner.each_ref().map(|it| &**it) },
+        ]);
+        let roster = document["orchestration"]["agents"].as_array().unwrap();
+        if roster.contains(&json!({"name": "a"})) {
+            document["agents"] = json!({"a": {"decisionBy": "agent"}});
+        }
+        document
+    })
+}
+
+/// What the turn's Inbox asks for.
+fn expected(run: &Run, turn: TurnId, pick: Index) -> Option<Action> {
+    let snapshot = run.agents[&run.open_turns.get(&turn)?.agent].task()?.snapshot();
+    Some(match snapshot.group_decision {
+        Some(GroupDecision::Plan) => plan(&[]),
+        Some(GroupDecision::Integrate) => decision(Decision::Integrate, json!({})),
+        Some(GroupDecision::Complete) => conclude(),
+        Some(GroupDecision::Coordinate) => {
+            remedy(*pick.get(&[Remedy::Retry, Remedy::Escalate, Remedy::Skip]))
+        }
+        None => {
+            let candidates = &snapshot.route_candidates;
+            route_to(candidates.get(pick.index(candidates.len().max(1)))?)
+        }
+    })
+}
+
 /// Mostly what a run expects next, and now and then what it must refuse.
 fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
-    let (turn, fence) = (if kind == 0 { TurnId(1) } else { run.last_turn }, run.lease.fence());
+    let open = run.open_turns.keys().nth(pick.index(run.open_turns.len().max(1)));
+    let turn = open.copied().filter(|_| kind != 0).unwrap_or(TurnId(1));
+    let fence = run.lease.fence_of(turn);
     let altered = if pick.index(6) == 0 { vec!["main:report".into()] } else { Vec::new() };
     let stage = |action| Command::Stage { turn, fence, action, altered: altered.clone() };
     let end = |ending: Ending| {
@@ -62,13 +104,18 @@ fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
             checkpoint,
             ..ending.into()
         };
-        Command::EndTurn { turn, report, altered: altered.clone() }
+        Command::EndTurn {
+            turn,
+            report,
+            findings: Findings { altered: altered.clone(), ..Findings::default() },
+        }
     };
     let targets: Vec<_> =
         run.spec.workflow.agents.keys().map(|name| &**name).chain(["finish"]).collect();
     Some(match kind {
         0..=24 => end(Ending::Completed { handoff: "handoff 一 ".repeat(pick.index(400)).into() }),
-        25..=44 => stage(route_to(pick.get::<&str>(&targets))),
+        25..=29 => stage(route_to(pick.get::<&str>(&targets))),
+ 30..=44 | 90.. => stage(expected(run, turn, pick)?),
         45..=47 => stage(complete()),
         48 => stage(ask()),
         49..=50 => stage(Action::Publish(artifact(turn))),
@@ -135,12 +182,12 @@ fn artifact(turn: TurnId) -> Artifact {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 192, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn replay_and_snapshot_plus_tail_equal_the_live_state(
-        document in workflows(),
-        commands in prop::collection::vec((0..90u8, any::<Index>()), 1..250),
+        document in prop_oneof![workflows(), teams()],
+        commands in prop::collection::vec((0..110u8, any::<Index>()), 1..400),
         snapshot_at: Index,
     ) {
         let dir = tempfile::tempdir().unwrap();
@@ -163,8 +210,10 @@ proptest! {
             let run = live.state();
             let tasks = run.agents.values().filter(|agent| agent.task().is_some()).count();
             let is_open = !run.status().is_finished() && run.status() != Status::Cancelling;
-            prop_assert!(run.open_turns.len() <= tasks && tasks <= 1, "two tokens at the root: {run:#?}");
-            prop_assert!(!is_open || tasks == 1 || run.need().is_some(), "the token is lost: {run:#?}");
+            let can_move = !run.claims(now + Duration::from_secs(86_400)).is_empty();
+            prop_assert!(run.open_turns.len() <= tasks, "a turn has no task: {run:#?}");
+            prop_assert!(tasks <= 1 || !run.groups.is_empty(), "two tokens at the root: {run:#?}");
+            prop_assert!(!is_open || can_move || run.need().is_some(), "the run is stuck: {run:#?}");
         }
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(live.commit()).unwrap();
         journal.reopen().unwrap();

@@ -11,29 +11,13 @@ use sar_protocols::{
     api::{
         SendMode, Snapshot, Wake,
         control::{CompleteProject, RequestUser, RouteToAgent},
+groups::Remedy,
     },
     workflow,
 };
 use sar_runtime::Draft;
+pub use sar_testkit::graphs::{graph, looping};
 use serde_json::{Value, json};
-
-/// A workflow from edges such as `a => b` (strong) and `b -> a finish` (weak). It starts at the first.
-pub fn graph(edges: &[&str], last: &str) -> Value {
-    let (mut roster, mut routes) = (Vec::new(), json!({}));
-    for line in edges {
-        let words: Vec<_> = line.split(' ').collect();
-        let kind = if words[1] == "=>" { "strong" } else { "weak" };
-        roster.push(json!({"name": words[0]}));
-        routes[words[0]] =
-            words[2..].iter().map(|target| json!({"target": target, "kind": kind})).collect();
-    }
-    json!({"orchestration": {
-        "input": {"source": "input", "target": roster.first().map_or(json!("main"), |first| first["name"].clone())},
-        "agents": roster,
-        "routes": routes,
-        "termination": {"agent": last, "condition": "Done.", "decisionBy": "main", "automatic": false},
-    }})
-}
 
 pub fn spec(document: Value) -> Arc<RunSpec> {
     Arc::new(RunSpec {
@@ -70,11 +54,29 @@ pub fn ask() -> Action {
     }))
 }
 
+pub fn plan(tasks: &[(&str, &str)]) -> Action {
+    let tasks = tasks.iter().map(|(node, text)| json!({"taskId": node, "assignment": text}));
+    decision(Decision::Plan, json!({"tasks": Vec::from_iter(tasks)}))
+}
+
+pub fn conclude() -> Action {
+    decision(Decision::Conclude, json!({"output": "All done."}))
+}
+
+pub fn remedy(operation: Remedy) -> Action {
+    decision(Decision::Coordinate, json!({"operation": operation, "rationale": "Try so."}))
+}
+
+pub fn decision<T: serde::de::DeserializeOwned>(kind: fn(T) -> Decision, fields: Value) -> Action {
+    Action::Decide(kind(serde_json::from_value(fields).unwrap()))
+}
+
 #[derive(Default)]
 pub struct Simulation {
     pub run: Run,
     pub now: Timestamp,
     events: Vec<Event>,
+    subject: Option<String>,
 }
 
 impl Simulation {
@@ -105,7 +107,7 @@ impl Simulation {
     pub fn stage(&mut self, action: Action) -> Result<(), Fault> {
         self.step(Some(Command::Stage {
             turn: self.working().0,
-            fence: self.run.lease.fence(),
+            fence: self.run.lease.fence_of(self.working().0),
             action,
             altered: Vec::new(),
         }))
@@ -115,7 +117,7 @@ impl Simulation {
         self.command(Command::EndTurn {
             turn: self.working().0,
             report: ending.into(),
-            altered: Vec::new(),
+            findings: Default::default(),
         })
     }
 
@@ -137,8 +139,22 @@ impl Simulation {
         self.now.since(failed_at).as_secs_f64()
     }
 
+    /// Whose turn the following calls are about, where several are running.
+    pub fn by(&mut self, agent: &str) -> &mut Self {
+        self.subject = Some(agent.into());
+        self
+    }
+
     pub fn working(&self) -> (TurnId, &Task) {
-        self.run.agents.values().find_map(|agent| agent.working()).expect("a turn is running")
+        let is_meant = |name: &str| self.subject.as_ref().is_none_or(|subject| subject == name);
+        let mut meant = self.run.agents.iter().filter(|(name, _)| is_meant(name));
+        let found = meant.find_map(|(_, agent)| agent.working());
+        found.unwrap_or_else(|| panic!("{:?} is not among: {}", self.subject, self.running()))
+    }
+
+    pub fn running(&self) -> String {
+        let running = self.run.agents.iter().filter(|(_, agent)| agent.working().is_some());
+        running.map(|(name, _)| &**name).collect::<Vec<_>>().join(" ")
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -177,8 +193,3 @@ impl Simulation {
     }
 }
 
-pub fn looping(mut document: Value, from: &str, to: &str, rounds: u32, exit: &str) -> Value {
-    document["orchestration"]["loops"] =
-        json!([{"id": "l", "from": from, "to": to, "maxIterations": rounds, "exitTo": exit}]);
-    document
-}

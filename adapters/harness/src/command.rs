@@ -90,24 +90,8 @@ impl Harness for CommandHarness {
     }
 }
 
-/// A path may lead to something that an earlier Agent builds, but a bare name can be looked up now.
 pub fn require_on_path(seat: &Seat) -> Result<(), Fault> {
-    let program = seat
-        .settings()
-        .command
-        .first()
-        .filter(|program| !program.contains('/') && *program != "sarctl");
-    match program.filter(|program| which::which_in(program, Some(seat.search_path()), "/").is_err())
-    {
-        Some(program) => Err(Fault::invalid(
-            format!(
-                "the command of {} starts with `{program}`, which is not on the PATH",
-                seat.name
-            ),
-            r#"Install it, or give its path. Each word is an item of its own: ["python3", "score.py"]."#,
-        )),
-        None => Ok(()),
-    }
+    seat.require_on_path(&format!("the command of {}", seat.name), &seat.settings().command)
 }
 
 /// The program has done its work, so too much output must not fail the turn. The trace has all of it.

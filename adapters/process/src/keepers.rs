@@ -91,7 +91,7 @@ impl Keepers {
         let mut env =
             environment::of(seat, self.data.path(), self.helper.dir(), &self.options.pass_env);
         env.extend(launch.env.into_iter().map(|(name, value)| (name.into(), value.into())));
-        let (permission, workspace) = (seat.settings().permission, &seat.run.workspace);
+        let (permission, workspace) = (seat.permission(), seat.workspace());
         let own = [seat.home(), seat.temporary_dir()]
             .into_iter()
             .chain((permission != Permission::ReadOnly).then(|| workspace.clone()));
@@ -106,6 +106,7 @@ impl Keepers {
                 self.helper.dir().into(),
                 self.data.harnesses(),
                 self.data.bundles(seat.run.id),
+                self.data.repository(seat.run.id),
                 workspace.clone(),
             ],
             writable: own
@@ -126,7 +127,7 @@ impl Keepers {
             files: launch.files,
             links: launch.links,
             run: seat.run.id,
-            workspace: seat.run.workspace.clone(),
+            workspace,
             confinement,
             data_dir: self.data.path().into(),
             relay: launch.relay,
@@ -209,7 +210,7 @@ impl Processes for Keepers {
     }
 
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault> {
-        let entries = fs::read_dir(keepers_dir(seat)).into_iter().flatten();
+        let entries = fs::read_dir(seat.keepers_dir()).into_iter().flatten();
         let ids: Vec<_> = entries
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(TurnId))
             .collect();
@@ -231,10 +232,6 @@ fn default_daemons_secrets(own: &DataDir) -> Option<PathBuf> {
         .filter(|private| !private.starts_with(own.path()))
 }
 
-fn keepers_dir(seat: &Seat) -> PathBuf {
-    seat.dir().join("keepers")
-}
-
 fn keeper_dir(seat: &Seat, id: TurnId) -> PathBuf {
-    keepers_dir(seat).join(id.to_string())
+    seat.keepers_dir().join(id.to_string())
 }

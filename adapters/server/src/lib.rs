@@ -1,6 +1,8 @@
 //! The funnel over HTTP. The same routes answer on the Unix socket and on the port, and both want
 //! a bearer token, which no web page can attach to a request from another origin.
 
+mod callback;
+
 use std::{
     fs, io,
     net::SocketAddr,
@@ -31,6 +33,8 @@ use tokio::{
     net::{TcpListener, UnixListener},
     task::JoinSet,
 };
+
+pub use self::callback::Callback;
 
 const MAX_BODY_BYTES: usize = 32 << 20;
 

@@ -6,7 +6,7 @@ use sar_protocols::{
     api::{BudgetChange, Limit, ModelChoice},
 };
 
-use super::gateway::GatewayAction;
+use super::{account::AccountAction, gateway::GatewayAction, results::Results};
 
 /// Starts, watches and steers teams of AI agents.
 #[derive(Parser)]
@@ -71,6 +71,11 @@ pub enum Command {
     },
     #[command(flatten)]
     Steer(Steer),
+    #[command(flatten)]
+    Results(Results),
+    /// Manages GitHub and Gitea accounts
+    #[command(subcommand)]
+    Account(AccountAction),
     /// Manages model endpoints
     #[command(subcommand)]
     Gateway(GatewayAction),
@@ -159,7 +164,7 @@ pub struct WorkflowArguments {
 #[derive(Args)]
 pub struct RunArguments {
     #[command(flatten)]
-    pub source: WorkflowArguments,
+    pub flow: WorkflowArguments,
     /// What the run is to achieve [default: requirement.md beside the workflow]
     #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true, value_parser = prose)]
     pub requirement: Option<String>,
@@ -173,9 +178,21 @@ pub struct RunArguments {
     /// Prints the run's id and returns
     #[arg(long)]
     pub detach: bool,
-    /// Works in this folder instead of a new one
+    /// Works in this folder; with Git, starts from its tracked files and writes the result back
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
+    /// Starts from this folder's tracked files, and never writes to it
+    #[arg(long, value_name = "DIR", conflicts_with = "workspace")]
+    pub source: Option<PathBuf>,
+    /// Takes only this file or folder of it, tracked or not; may be repeated
+    #[arg(long = "select", value_name = "PATH")]
+    pub selection: Vec<String>,
+    /// Creates the run's repository at this account's forge too
+    #[arg(long, value_name = "LOGIN")]
+    pub account: Option<String>,
+    /// Its name there [default: the workflow's, or sar-ID]
+    #[arg(long, value_name = "NAME", requires = "account")]
+    pub repository: Option<String>,
     /// Overrides the harness of every model-backed Agent
     #[arg(long)]
     pub harness: Option<String>,

@@ -122,6 +122,22 @@ pub fn render_status(status: &RunStatus) -> String {
         rows.extend(task.waits_because.iter().map(|limit| ("Waiting", one_line(limit, 300))));
         rows.extend(task.last_failure.iter().map(|failure| ("Last error", one_line(failure, 300))));
     }
+    rows.extend(status.groups.iter().map(|it| {
+        ("Group", format!("{} is {}, with {} open paths", it.id, it.status, it.open_paths))
+    }));
+    if let Some(git) = &status.git {
+        rows.push((
+            "Git",
+            format!(
+                "{} (main is {:.12})",
+                git.url.clone().unwrap_or(git.path.display().to_string()),
+                git.main
+            ),
+        ));
+        rows.extend(git.pulls.iter().map(|pull| ("", super::results::row(pull).join(" "))));
+        rows.extend(git.waits_because.iter().map(|cause| ("Waiting", one_line(cause, 300))));
+        rows.extend(git.rescued.iter().map(|name| ("Unmerged", name.clone())));
+    }
     rows.extend(loop_counters(status).map(|counters| ("", counters)));
     let hours = roughly(Duration::from_secs_f64(status.hours * 3600.0));
     rows.push(("Used", format!("{} turns in {hours}; {usage}", status.turns)));
@@ -151,6 +167,7 @@ pub fn task_line(task: &ActiveTask) -> String {
     let state = match (task.turn, task.retry_at) {
         (Some(turn), _) => format!("turn {turn}, {}", roughly(now.since(task.since))),
         (None, Some(at)) => format!("attempt {} in {}", task.attempts + 1, roughly(at.since(now))),
+        (None, None) if task.blocked => "failed".into(),
         (None, None) => "waiting".into(),
     };
     format!("{} ({state}): {}", task.agent, one_line(&task.assignment, 160))

@@ -1,5 +1,6 @@
 //! The command lines of `sard` and `sarctl`. They parse, call and print; nothing is decided here.
 
+mod account;
 mod arguments;
 mod call;
 mod daemon;
@@ -10,6 +11,7 @@ mod inspect;
 mod login;
 mod output;
 mod probe;
+mod results;
 mod sard;
 mod source;
 mod start;
@@ -60,6 +62,8 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Logs { run, agent, follow } => inspect::logs(context, run, agent, follow).await,
         Command::Steer(command) => steer::execute(context, command).await,
         Command::Gateway(action) => gateway::execute(context, action).await,
+        Command::Results(command) => results::execute(context, command).await,
+        Command::Account(action) => account::execute(context, action).await,
         Command::Catalog => call::catalog(context).await,
         Command::Call { capability, input } => call::call(context, &capability, input).await,
         Command::Mcp { server: Some(name), .. } => call::become_server(context, name).await,

@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     time::Duration,
 };
 
@@ -67,6 +67,14 @@ impl Output {
         for value in values {
             self.show(value, render);
         }
+    }
+
+    /// Byte for byte, unless a terminal would read it.
+    pub fn verbatim(self, text: &str) -> Exit {
+        if let Some(lines) = text.strip_suffix('\n') {
+            if io::stdout().is_terminal() { print(printable(lines)) } else { print(lines) }
+        }
+        Exit::Done
     }
 
     pub fn document(self, value: &impl Serialize) -> Exit {

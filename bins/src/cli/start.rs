@@ -1,3 +1,5 @@
+use std::path::{Path, PathBuf};
+
 use sar_protocols::{
     Fault,
     api::{RunStarted, StartRun},
@@ -14,7 +16,7 @@ use super::{
 const REQUIREMENT_FILE: &str = "requirement.md";
 
 pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fault> {
-    let Source { folder, document, checked, .. } = Source::read(&arguments.source)?;
+    let Source { folder, document, checked, .. } = Source::read(&arguments.flow)?;
     let budget = arguments.budget();
     let beside = Some(folder.join(REQUIREMENT_FILE)).filter(|file| file.exists());
     let requirement = match (arguments.requirement, arguments.requirement_file.or(beside)) {
@@ -27,25 +29,19 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
             return Err(Fault::invalid("the run has no requirement", hint));
         }
     };
-    let utf8 = |path: std::path::PathBuf| match path.to_str() {
-        Some(_) => Ok(path),
-        None => {
-            Err(Fault::invalid(format!("the path {} is not UTF-8", path.display()), "Rename it."))
-        }
-    };
     let wanted = checked.file.mcp_definitions.values().flat_map(|bundle| bundle.env_from.values());
     let start = StartRun {
         workflow: document,
-        preset: arguments.source.preset,
-        workflow_dir: Some(utf8(folder)?),
+        preset: arguments.flow.preset,
+        workflow_dir: Some(real_path(&folder)?),
         requirement,
         title: arguments.title,
-        inputs: arguments
-            .inputs
-            .iter()
-            .map(|input| utf8(absolute(input)?))
-            .collect::<Result<_, _>>()?,
-        workspace: arguments.workspace.map(|workspace| utf8(absolute(&workspace)?)).transpose()?,
+        inputs: arguments.inputs.iter().map(|input| real_path(input)).collect::<Result<_, _>>()?,
+        workspace: arguments.workspace.as_deref().map(real_path).transpose()?,
+        source: arguments.source.as_deref().map(real_path).transpose()?,
+        selection: arguments.selection,
+        account: arguments.account,
+        repository: arguments.repository,
         harness: arguments.harness,
         model: arguments.model,
         gateway: arguments.gateway,
@@ -68,6 +64,17 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         return Ok(context.output.show(&started, |started| started.id));
     }
     follow::attached(context, client, &started, &checked.workflow).await
+}
+
+/// As the daemon must be told it.
+pub fn real_path(path: &Path) -> Result<PathBuf, Fault> {
+    let path = absolute(path)?;
+    match path.to_str() {
+        Some(_) => Ok(path),
+        None => {
+            Err(Fault::invalid(format!("the path {} is not UTF-8", path.display()), "Rename it."))
+        }
+    }
 }
 
 pub fn environment() -> std::collections::BTreeMap<String, String> {

@@ -42,7 +42,18 @@ impl<'a> Story<'a> {
     }
 }
 
-const TOLD_AS_THEY_ARE: [&str; 11] = [
+const TOLD_AS_THEY_ARE: [&str; 22] = [
+    "collaboration.group.started",
+    "collaboration.task.failed",
+    "collaboration.task.skipped",
+    "agent.delivery.requested",
+    "git.setup.failed",
+    "git.waiting",
+    "pull.request.opened",
+    "pull.request.conflicted",
+    "pull.request.check_failed",
+    "pull.request.refused",
+    "pull.request.merged",
     "invocation.waiting",
     "budget.set",
     "invocation.failed",

@@ -73,7 +73,7 @@ input! {
     pub struct FinishTask {
         #[schemars(length(max = 100_000))]
         pub summary: Option<String>,
-        /// A lasting note, added to Memory.md.
+        /// A lasting note. Without Git it is added to Memory.md; with Git it stays in the receipt.
         #[schemars(length(max = 100_000))]
         pub memory: Option<String>,
     }

@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
-use super::{Artifact, Text, choice, output};
+use super::{
+    Artifact, Text, choice,
+    delivery::GitBrief,
+    groups::{GroupBrief, GroupDecision, Incident},
+    output,
+};
 use crate::{
     Name, RunId, TaskId, Timestamp, TurnId,
     workflow::{ResultFormat, Scope, Termination},
@@ -20,9 +25,15 @@ choice! {
         Exception,
         User,
         LoopLimit,
+        /// Main may leave the groups that are at work as they are.
+        UserDuringGroup,
+        GroupPlan,
+        GroupIntegration,
+        GroupCompletion,
+        TaskFailed,
     }
 
-    pub enum ControlMode { Autonomous, WeakBranch, Worker }
+    pub enum ControlMode { Autonomous, WeakBranch, Worker, Leader }
 }
 
 output! {
@@ -45,10 +56,14 @@ output! {
         pub messages: Vec<UserMessage>,
         /// The user's latest messages that Main has already read.
         pub earlier_messages: Vec<UserMessage>,
-        /// For Main: why it is called.
+        /// For Main or a Leader: why it is called.
         pub wake: Option<Wake>,
         pub capabilities: Snapshot,
         pub loops: BTreeMap<Name, LoopCounters>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub group: Option<GroupBrief>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub git: Option<GitBrief>,
         pub experiments: Vec<Value>,
         pub artifacts: Arc<Vec<Artifact>>,
         /// The latest finished turns, oldest first.
@@ -79,6 +94,9 @@ output! {
         pub can_complete: bool,
         pub can_request_user: bool,
         pub can_reconfigure: bool,
+        /// The tool with which a Leader is to end this turn.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub group_decision: Option<GroupDecision>,
     }
 
     pub struct Wake {
@@ -89,6 +107,8 @@ output! {
         pub decision_plan: Option<String>,
         /// What went wrong, or was set aside.
         pub details: Vec<Text>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub incident: Option<Incident>,
     }
 
     pub struct UserMessage {
@@ -128,6 +148,7 @@ impl Snapshot {
             can_complete: false,
             can_request_user: false,
             can_reconfigure: false,
+            group_decision: None,
         }
     }
 }

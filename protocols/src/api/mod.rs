@@ -1,9 +1,12 @@
 //! What callers send and get back.
 
+pub mod account;
 pub mod control;
+pub mod delivery;
 mod funnel;
 mod gateway;
 pub mod git;
+pub mod groups;
 mod inbox;
 mod run;
 mod spending;

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde_json::Value;
 
 use super::{
-    Budget, BudgetChange, LoopCounters, ModelChoice, Text, Usage, choice, control::Display, input,
-    output,
+    Budget, BudgetChange, LoopCounters, ModelChoice, Text, Usage, choice, control::Display,
+    delivery::RepositoryStatus, groups::ActiveGroup, input, output,
 };
 use crate::{Name, RunId, Timestamp, TurnId};
 
@@ -25,8 +25,19 @@ input! {
         #[serde(default)]
         #[schemars(length(max = 1000))]
         pub inputs: Vec<PathBuf>,
-        /// An absolute folder to work in, instead of a new one.
+        /// An absolute folder to work in. With Git it is the source, and gets the result.
         pub workspace: Option<PathBuf>,
+        /// An absolute folder whose tracked files the run starts from. It is only read.
+        pub source: Option<PathBuf>,
+        /// The files and folders of the source to take instead, tracked or not.
+        #[serde(default)]
+        #[schemars(length(max = 100_000))]
+        pub selection: Vec<String>,
+        /// Has the repository created at this account's forge too.
+        pub account: Option<String>,
+        /// Its name there, instead of the workflow's.
+        #[schemars(length(max = 100), pattern(r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$"))]
+        pub repository: Option<String>,
         /// Overrides the harness of every model-backed Agent.
         pub harness: Option<String>,
         /// Overrides the model of every model-backed Agent.
@@ -199,6 +210,8 @@ output! {
         pub workspace: PathBuf,
         pub active: Vec<ActiveTask>,
         pub loops: BTreeMap<Name, LoopCounters>,
+        pub groups: Vec<ActiveGroup>,
+        pub git: Option<RepositoryStatus>,
         pub pending_messages: usize,
         pub artifacts: Vec<Artifact>,
         pub display: Option<Display>,
@@ -220,6 +233,8 @@ output! {
         /// Absent while the task waits.
         pub turn: Option<TurnId>,
         pub attempts: u32,
+        /// It has failed, and waits for its Leader or for Main.
+        pub blocked: bool,
         pub since: Timestamp,
         pub retry_at: Option<Timestamp>,
         /// The rate limit or quota that it waits out.
@@ -242,6 +257,9 @@ output! {
         pub media_type: String,
         pub modified_at: Timestamp,
         pub sha256: String,
+        /// With Git, the commit that it is read from.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub commit: Option<String>,
     }
 
     pub struct Event {

@@ -14,7 +14,7 @@ use self::file::WorkflowFile;
 pub use self::{
     parse::{MAX_FILE_BYTES, Syntax, parse},
     resolved::*,
-    templates::{MAIN_PROMPT, Template, WORKER_PROMPT},
+    templates::{Template, role_prompt},
 };
 use crate::{Fault, Issue, Shape, text::suggest};
 

@@ -5,12 +5,14 @@ use std::{
     collections::{BTreeMap, HashSet},
 };
 
+use sha2::{Digest, Sha256};
+
 use super::{
     Agent, DecisionBy, Edge, EdgeKind, Loop, Node, Performer, ResultFormat, Scope, Template,
     Termination, Workflow,
     file::{
-        AgentSettings, GroupEntry, LoopEntry, NodeKind, Orchestration, RosterEntry, Routes,
-        WorkflowFile,
+        AgentSettings, Collaboration, GroupEntry, LoopEntry, NodeKind, Orchestration, RosterEntry,
+        Routes, WorkflowFile,
     },
     templates::{default_orchestration, default_roster},
 };
@@ -28,17 +30,30 @@ pub fn workflow(file: &WorkflowFile) -> Workflow {
     let main = RosterEntry { name: Name::main(), ..RosterEntry::default() };
     let roster = [main].into_iter().chain(graph.agents.clone().unwrap_or_else(default_roster));
     let unset = AgentSettings::default();
-    let agents: BTreeMap<_, _> = roster
+    let mut agents: BTreeMap<_, _> = roster
         .map(|entry| {
             (entry.name.clone(), agent(&entry, file.agents.get(&entry.name).unwrap_or(&unset)))
         })
         .collect();
-    let groups = graph.scoped_workflow.iter().flat_map(|scoped| &scoped.groups);
+    let groups: BTreeMap<_, _> = match &graph.scoped_workflow {
+        Some(scoped) => scoped.groups.iter().map(|it| (it.id.clone(), group_scope(it))).collect(),
+        None => {
+            graph.collaborations.iter().flatten().map(|it| (it.id.clone(), upgraded(it))).collect()
+        }
+    };
+    // Whoever has a checkout or a place in a group is asked about earlier work, so it must remember.
+    let in_groups: HashSet<_> = groups
+        .values()
+        .flat_map(|it| it.nodes.values().filter_map(Node::agent).chain([&it.leader]))
+        .collect();
+    for (name, agent) in &mut agents {
+        agent.session_persistence |= file.git.enabled || in_groups.contains(name);
+    }
     let format = graph.result_format.clone().unwrap_or_default();
 
     Workflow {
         root: root_scope(&graph, &agents),
-        groups: groups.map(|group| (group.id.clone(), group_scope(group))).collect(),
+        groups,
         agents,
         termination: Termination {
             agent: graph.termination.agent.clone(),
@@ -132,7 +147,23 @@ fn group_scope(group: &GroupEntry) -> Scope {
         (&node.node_id, performer)
     });
     let entry = graph.input.edges.iter().map(|edge| edge.target.clone()).collect();
-    scope(group.leader_agent_id.clone(), entry, performers, &graph.routes, &graph.loops)
+    let scope =
+        scope(group.leader_agent_id.clone(), entry, performers, &graph.routes, &graph.loops);
+    Scope { decision_by: group.decision_by, ..scope }
+}
+
+/// A version 2 group: Main leads it, and its members work side by side.
+fn upgraded(group: &Collaboration) -> Scope {
+    let nodes = group.member_agent_ids.iter().map(|agent| {
+        let hash = hex::encode(&Sha256::digest(format!("{}\0{agent}", group.id))[..16]);
+        let edges = vec![Edge { target: Name::FINISH.into(), kind: EdgeKind::Strong }];
+        (
+            Name::from(&*format!("scope_{hash}")),
+            Node { performer: Performer::Agent(agent.clone()), edges, decision_plan: None },
+        )
+    });
+    let entry = nodes.clone().map(|(id, _)| id).collect();
+    Scope { leader: Name::main(), entry, nodes: nodes.collect(), ..Scope::default() }
 }
 
 fn scope<'a>(
@@ -150,7 +181,7 @@ fn scope<'a>(
     let loops = loops.iter().cloned().map(|LoopEntry { id, from, to, max_iterations, exit_to }| {
         Loop { id, from, to, max_iterations, exit_to }
     });
-    Scope { leader, entry, nodes: nodes.collect(), loops: loops.collect() }
+    Scope { leader, entry, nodes: nodes.collect(), loops: loops.collect(), ..Scope::default() }
 }
 
 fn unseen(mut items: Vec<String>, seen: &mut HashSet<String>) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! The workflow as a run keeps it: every default filled in, so no later default can change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,27 @@ impl Workflow {
     /// A group's graph, or the root's.
     pub fn scope(&self, group: Option<&Name>) -> &Scope {
         group.map_or(&self.root, |group| &self.groups[group])
+    }
+
+    /// The Agents that work in a group, and then those of the groups within it.
+    pub fn members(&self, group: &Name) -> Vec<Name> {
+        let (mut groups, mut members) = (VecDeque::from([group]), Vec::new());
+        while let Some(group) = groups.pop_front() {
+            for node in self.groups[group].nodes.values() {
+                match &node.performer {
+                    Performer::Agent(agent) if !members.contains(agent) => {
+                        members.push(agent.clone())
+                    }
+                    Performer::Group(inner) => groups.push_back(inner),
+                    _ => {}
+                }
+            }
+        }
+        members
+    }
+
+    pub fn leads(&self, agent: &Name) -> bool {
+        self.groups.values().any(|group| group.leader == *agent)
     }
 }
 
@@ -54,6 +75,9 @@ pub struct Scope {
     pub leader: Name,
     /// One path starts at each of these nodes.
     pub entry: Vec<Name>,
+    /// With `agent`, a group's own Leader picks the edge that leaves the group.
+    #[serde(default)]
+    pub decision_by: DecisionBy,
     pub nodes: BTreeMap<Name, Node>,
     pub loops: Vec<Loop>,
 }
@@ -61,7 +85,18 @@ pub struct Scope {
 impl Scope {
     /// The nodes that the leader can send work to.
     pub fn workers(&self) -> impl Iterator<Item = &Name> {
-        self.nodes.keys().filter(|id| **id != self.leader)
+        self.nodes.keys().filter(|id| !id.is_main())
+    }
+
+    /// Node ids are unique over all scopes.
+    pub fn is_root(&self) -> bool {
+        self.nodes.contains_key(Name::MAIN)
+    }
+
+    /// In a group, even a lone weak edge is somebody's choice.
+    pub fn leaves_a_choice(&self, node: &Node) -> bool {
+        node.edges.len() > 1
+            || !self.is_root() && node.edges.iter().any(|edge| edge.kind == EdgeKind::Weak)
     }
 }
 

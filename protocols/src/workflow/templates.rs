@@ -8,12 +8,22 @@ use super::{
     file::{Orchestration, RosterEntry, words},
 };
 
-/// Comes before Main's own instructions.
-pub const MAIN_PROMPT: &str =
-    concat!(include_str!("prompts/team.md"), "\n", include_str!("prompts/role-main.md"));
-/// Comes before a Worker's own instructions.
-pub const WORKER_PROMPT: &str =
-    concat!(include_str!("prompts/team.md"), "\n", include_str!("prompts/role-worker.md"));
+/// What comes before an Agent's own instructions.
+pub fn role_prompt(is_main: bool, leads: bool, has_git: bool) -> String {
+    let files = if has_git {
+        include_str!("prompts/files-git.md")
+    } else {
+        include_str!("prompts/files-shared.md")
+    };
+    let role = if is_main {
+        include_str!("prompts/role-main.md")
+    } else {
+        include_str!("prompts/role-worker.md")
+    };
+    let leading = leads.then_some(include_str!("prompts/role-leader.md"));
+    Vec::from_iter([include_str!("prompts/team.md"), files, role].into_iter().chain(leading))
+        .join("\n")
+}
 
 words!(Template { General, Main, Idea, Execution, Writing, Review });
 

@@ -18,6 +18,7 @@ use crate::{
     identity::ActingTurn,
     lease::{MEMORY_FILE, Workspace, normalise},
     project::{Action, Command, Decision, ProjectMessage},
+    repository::notes_of,
 };
 
 const DECIDED: &str = "Decided. It takes effect when your turn ends, so finish with your handoff.";
@@ -27,7 +28,7 @@ pub async fn route_to_agent(
     call: Call,
     route: RouteToAgent,
 ) -> Result<Accepted, Fault> {
-    stage(tree, call, Action::Decide(Decision::Route(route)), DECIDED.into()).await
+    decide(tree, call, Decision::Route(route)).await
 }
 
 pub async fn complete_project(
@@ -35,11 +36,11 @@ pub async fn complete_project(
     call: Call,
     complete: CompleteProject,
 ) -> Result<Accepted, Fault> {
-    stage(tree, call, Action::Decide(Decision::Complete(complete)), DECIDED.into()).await
+    decide(tree, call, Decision::Complete(complete)).await
 }
 
 pub async fn request_user(tree: Tree, call: Call, request: RequestUser) -> Result<Accepted, Fault> {
-    stage(tree, call, Action::Decide(Decision::Ask(request)), DECIDED.into()).await
+    decide(tree, call, Decision::Ask(request)).await
 }
 
 pub async fn publish_artifact(
@@ -47,7 +48,7 @@ pub async fn publish_artifact(
     call: Call,
     input: PublishArtifact,
 ) -> Result<Accepted, Fault> {
-    let (by, root) = turn_and_workspace(&tree, &call).await?;
+    let (by, root) = turn_and_workspace(&tree, &call)?;
     let path = normalise(&root, &input.path)?;
     let facts = blocking({
         let path = path.clone();
@@ -68,6 +69,7 @@ pub async fn publish_artifact(
         media_type: mime_guess::from_path(&path).first_or_octet_stream().to_string(),
         modified_at: facts.modified_at,
         sha256: facts.sha256,
+        commit: None,
         path,
     };
     stage(tree, call, Action::Publish(artifact), message).await
@@ -78,7 +80,7 @@ pub async fn select_display(
     call: Call,
     mut display: Display,
 ) -> Result<Accepted, Fault> {
-    let (_, root) = turn_and_workspace(&tree, &call).await?;
+    let (_, root) = turn_and_workspace(&tree, &call)?;
     for item in [&mut display.primary].into_iter().chain(&mut display.items) {
         item.path = normalise(&root, &item.path)?;
     }
@@ -91,7 +93,8 @@ pub async fn finish_task(tree: Tree, call: Call, receipt: FinishTask) -> Result<
         .memory
         .as_deref()
         .map(str::trim)
-        .filter(|note| !note.is_empty())
+        // With Git, a note now would be a change that is not delivered.
+        .filter(|note| !note.is_empty() && by.spec.git.is_none())
         .map(|note| format!("{note}\n"));
     let command = Command::FinishTask { turn: by.turn, fence: by.fence, receipt };
     let accepted = Accepted { message: "Recorded. Finish with your handoff.".into() };
@@ -129,8 +132,10 @@ async fn append(
     then: Option<Command>,
     accepted: Accepted,
 ) -> Result<Accepted, Fault> {
-    let (by, root) = turn_and_workspace(&tree, &call).await?;
+    let (by, root) = turn_and_workspace(&tree, &call)?;
     let (path, content, then) = (normalise(&root, &input.path)?, input.content, then.map(Box::new));
+    let path =
+        if path == MEMORY_FILE && by.spec.git.is_some() { notes_of(&by.agent) } else { path };
     tree.request(
         by.run,
         call,
@@ -138,6 +143,10 @@ async fn append(
         |request| ProjectMessage::Append { by, path, content, then, request },
     )
     .await
+}
+
+pub async fn decide(tree: Tree, call: Call, decision: Decision) -> Result<Accepted, Fault> {
+    stage(tree, call, Action::Decide(decision), DECIDED.into()).await
 }
 
 async fn stage(tree: Tree, call: Call, action: Action, message: String) -> Result<Accepted, Fault> {
@@ -148,8 +157,8 @@ async fn stage(tree: Tree, call: Call, action: Action, message: String) -> Resul
     .await
 }
 
-async fn turn_and_workspace(tree: &Tree, call: &Call) -> Result<(ActingTurn, PathBuf), Fault> {
+fn turn_and_workspace(tree: &Tree, call: &Call) -> Result<(ActingTurn, PathBuf), Fault> {
     let by = ActingTurn::of(call.caller())?;
-    let root = tree.inspect(by.run, |run, _| run.spec.workspace.clone()).await?;
+    let root = by.spec.workspace_of(&by.agent, &tree.services.dir);
     Ok((by, root))
 }

@@ -1,8 +1,11 @@
 //! What operators and Agents can do with a run.
 
 mod control;
+mod git;
+mod groups;
 mod objects;
 mod observe;
+mod results;
 mod servers;
 mod sleep;
 mod spending;
@@ -13,11 +16,13 @@ use sar_runtime::funnel::{Capability, OPERATE};
 
 use crate::{
     Tree, declare,
-    identity::{ASK, COMPLETE, DISPLAY, EQUIP, ROUTE, WORK},
+    identity::{
+        ASK, COMPLETE, CONCLUDE, COORDINATE, DISPLAY, EQUIP, INTEGRATE, PLAN, REFER, ROUTE, WORK,
+    },
 };
 
 pub fn capabilities(tree: &Tree) -> Vec<Capability> {
-    declare! { tree;
+    let own = declare! { tree;
         write "run.start", OPERATE, start::start,
             "Validates a workflow, prepares a workspace and starts a run in it.";
         write "run.send", OPERATE, steer::send,
@@ -44,6 +49,14 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Reads a page of a run's events after a seq, waiting for one if asked to.";
         read "run.logs", OPERATE, observe::logs,
             "Reads a page of what a run's Agents said and did.";
+        write "run.export", OPERATE, results::export,
+            "Copies a run's files to a new folder: with Git those of main, and else the workspace.";
+        write "run.sync", OPERATE, results::sync,
+            "Writes what a run has merged into main back to its workspace.";
+        read "run.diff", OPERATE, results::diff,
+            "Tells what a run has merged into main, without SAR's own files.";
+        read "run.pulls", OPERATE, results::pulls,
+            "Lists a run's pull requests.";
         read "run.artifact", OPERATE, observe::artifact,
             "Reads part of a published text file, after checking its size and hash.";
 
@@ -73,5 +86,19 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Reads one of the run's objects, with its notes and latest events.";
         write "state_patch", WORK, objects::patch,
             "Changes the free-form notes on an object. It never changes what the run does.";
-    }
+
+        write "assign_group_tasks", PLAN, groups::assign,
+            "Decides what each node of your group is to do. Its paths start when your turn ends.";
+        write "request_group_integration", INTEGRATE, groups::integrate,
+            "Decides which member delivers the group's branch to its target.";
+        write "complete_group", CONCLUDE, groups::complete,
+            "Decides that the group is done, and gives its handoff.";
+        write "coordinate_group_task", COORDINATE, groups::coordinate,
+            "Decides what becomes of the failed task in `wake.incident`.";
+        write "coordinate_agent_receipt", COORDINATE, groups::coordinate_receipt,
+            "The same as coordinate_group_task, with the incident's id as `incidentId`.";
+        write "state_request_main", REFER, groups::refer,
+            "Decides to hand this turn's matter straight to Main, past the Leaders between.";
+    };
+    own.into_iter().chain(git::capabilities(tree)).collect()
 }

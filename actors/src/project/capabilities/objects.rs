@@ -146,14 +146,19 @@ fn live_objects(run: &Run) -> Vec<(ObjectSummary, Value)> {
         let state = json!({"harness": agent.harness, "model": agent.model, "permission": agent.permission, "task": task});
         object(ObjectKind::Agent, name, &agent.description, state)
     });
-    let nodes = workflow.root.nodes.iter().map(|(id, node)| {
-        object(
-            ObjectKind::Node,
-            id,
-            &format!("leads to {}", sar_protocols::text::join(node.targets())),
-            json!(node),
-        )
-    });
+    let nodes = workflow
+        .root
+        .nodes
+        .iter()
+        .chain(workflow.groups.values().flat_map(|group| &group.nodes))
+        .map(|(id, node)| {
+            object(
+                ObjectKind::Node,
+                id,
+                &format!("leads to {}", sar_protocols::text::join(node.targets())),
+                json!(node),
+            )
+        });
     let groups = workflow.groups.iter().map(|(id, scope)| {
         object(ObjectKind::Group, id, &format!("led by {}", scope.leader), json!(scope))
     });

@@ -14,8 +14,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     Tree,
-    lease::Workspace,
+    lease::{MAX_ARTIFACT_BYTES, Workspace, slice},
     project::{HaltKind, describe::describe, runs},
+    repository::Store,
     session::{last_line, read_logs},
 };
 
@@ -95,27 +96,38 @@ pub async fn read_artifact(
     input: ReadArtifact,
 ) -> Result<ArtifactSlice, Fault> {
     let ReadArtifact { artifact_id: id, offset, limit } = input;
-    let (artifacts, root) =
-        tree.inspect(run, |run, _| (run.artifacts.clone(), run.spec.workspace.clone())).await?;
-    blocking(move || match artifacts.iter().find(|artifact| artifact.id == id) {
-        Some(artifact) => Workspace::open(&root)?.slice(artifact, offset, limit),
-        None => {
-            let advice = suggest(&id, artifacts.iter().map(|artifact| &*artifact.id));
-            Err(Fault::new(
-                Code::NotFound,
-                format!("no finished turn has published `{}`", clip(&id, 200)),
-                advice,
-            ))
+    let (artifacts, spec) =
+        tree.inspect(run, |run, _| (run.artifacts.clone(), run.spec.clone())).await?;
+    let artifact = artifacts.iter().find(|artifact| artifact.id == id).ok_or_else(|| {
+        let advice = suggest(&id, artifacts.iter().map(|artifact| &*artifact.id));
+        Fault::new(
+            Code::NotFound,
+            format!("no finished turn has published `{}`", clip(&id, 200)),
+            advice,
+        )
+    })?;
+    let wanted = artifact.clone();
+    let content = match artifact.commit.clone() {
+        Some(commit) => {
+            let store = Store::new(tree.services.clone(), spec);
+            store
+                .with(move |repository| repository.read(&commit, &wanted.path, MAX_ARTIFACT_BYTES))
+                .await?
+                .unwrap_or_default()
         }
-    })
-    .await
+        None => blocking(move || Workspace::open(&spec.workspace)?.verified(&wanted)).await?,
+    };
+    slice(content, artifact, offset, limit)
 }
 
 async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
     let is_live = runs::is_live(&tree.services.journal, id)?;
-    let (mut status, circumstances) = tree
-        .inspect(id, |run, circumstances| (run.full_status(Timestamp::now()), circumstances))
-        .await?;
+    let repository = tree.services.dir.repository(id);
+    let inspected = tree.inspect(id, move |run, circumstances| {
+        let git = run.repository_status(repository.clone());
+        (RunStatus { git, ..run.full_status(Timestamp::now()) }, circumstances)
+    });
+    let (mut status, circumstances) = inspected.await?;
     status.settled = !is_live && status.summary.status.is_finished();
     if circumstances.waits_for_workspace {
         status.phase = "workspace-busy".into();

@@ -4,14 +4,12 @@ use sar_protocols::{
     Fault,
     api::{Acknowledged, RunRef, SetBudget, TurnUsage, Usage, UsageReport},
 };
-use sar_runtime::{blocking, funnel::Call};
+use sar_runtime::funnel::Call;
 
 use crate::{
     Tree,
-    project::{Command, Event, Run, runs},
+    project::{Command, Event, Run},
 };
-
-const PAGE: usize = 4096;
 
 pub async fn set_budget(tree: Tree, call: Call, input: SetBudget) -> Result<Acknowledged, Fault> {
     tree.command(
@@ -25,28 +23,19 @@ pub async fn set_budget(tree: Tree, call: Call, input: SetBudget) -> Result<Ackn
 
 /// The turns are history, so they are read from the journal.
 pub async fn usage(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<UsageReport, Fault> {
-    let (stream, journal) = (runs::stream(tree.resolve(&run)?), tree.services.journal.clone());
-    blocking(move || {
-        let (mut turns, mut after) = (BTreeMap::new(), 0);
-        while let page @ [.., last] = &journal.read::<Event>(stream, after, PAGE)?[..] {
-            after = last.seq;
-            for record in page {
-                if let Event::RequestClosed { agent, turn, usage, .. }
-                | Event::UsageCounted { agent, turn, usage } = &record.event
-                {
-                    let empty =
-                        || TurnUsage { turn: *turn, agent: agent.clone(), usage: Usage::default() };
-                    turns.entry(*turn).or_insert_with(empty).usage += *usage;
-                }
-            }
+    let turns = tree.fold(tree.resolve(&run)?, BTreeMap::new(), |turns, event| {
+        if let Event::RequestClosed { agent, turn, usage, .. }
+        | Event::UsageCounted { agent, turn, usage } = event
+        {
+            let empty = || TurnUsage { turn: *turn, agent: agent.clone(), usage: Usage::default() };
+            turns.entry(*turn).or_insert_with(empty).usage += *usage;
         }
-        let turns = turns.into_values().filter(|it| !it.usage.is_nothing()).collect();
-        let mut report = UsageReport { total: Usage::default(), agents: BTreeMap::new(), turns };
-        for TurnUsage { agent, usage, .. } in &report.turns {
-            report.total += *usage;
-            *report.agents.entry(agent.clone()).or_default() += *usage;
-        }
-        Ok(report)
-    })
-    .await
+    });
+    let turns = turns.await?.into_values().filter(|it| !it.usage.is_nothing()).collect();
+    let mut report = UsageReport { total: Usage::default(), agents: BTreeMap::new(), turns };
+    for TurnUsage { agent, usage, .. } in &report.turns {
+        report.total += *usage;
+        *report.agents.entry(agent.clone()).or_default() += *usage;
+    }
+    Ok(report)
 }

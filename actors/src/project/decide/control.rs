@@ -11,9 +11,12 @@ use sar_protocols::{
 };
 use sar_runtime::Draft;
 
+use super::{Findings, groups};
 use crate::{
+    agent::{Role, Task},
     lease::{Fence, MEMORY_FILE},
     project::{Action, Decision, Event, Run, state::OpenTurn},
+    repository::notes_of,
 };
 
 const MAX_ARTIFACTS: usize = 1000;
@@ -27,11 +30,12 @@ pub fn acting_agent(run: &Run, turn: TurnId, fence: Fence) -> Result<Name, Fault
 
 /// SAR writes for no Agent what it could not write itself, except for the team's notes.
 pub fn check_append(run: &Run, agent: &Name, path: &str) -> Result<(), Fault> {
-    if run.spec.workflow.agents[agent].permission == Permission::ReadOnly && path != MEMORY_FILE {
+    let notes = if run.spec.git.is_some() { notes_of(agent) } else { MEMORY_FILE.into() };
+    if run.spec.workflow.agents[agent].permission == Permission::ReadOnly && path != notes {
         return Err(Fault::new(
             Code::PermissionDenied,
             format!("{agent} is read-only"),
-            format!("It may append only to {MEMORY_FILE}."),
+            format!("It may append only to {notes}."),
         ));
     }
     Ok(())
@@ -56,7 +60,7 @@ pub fn stage(
                     "A turn has one decision. End the turn for it to take effect.",
                 ));
             }
-            None => check_decision(run, open, decision, altered)?,
+            None => check_decision(run, open, fence, decision, altered)?,
         },
         Action::Publish(_) if run.spec.workflow.result_format.none => {
             return Err(Fault::conflict(
@@ -93,10 +97,20 @@ pub fn stage(
 /// Returns its decision, if that stands, and what was rejected.
 pub fn commit(
     run: &mut Draft<Run>,
-    open: OpenTurn,
-    altered: &[String],
+    mut open: OpenTurn,
+    Findings { altered, committed, .. }: Findings,
 ) -> (Option<Decision>, Vec<Text>) {
-    let mut problems = Vec::new();
+    let (mut problems, altered) = (Vec::new(), &altered[..]);
+    if let Some(committed) = committed {
+        let missing =
+            open.artifacts.iter().filter(|staged| committed.iter().all(|it| it.id != staged.id));
+        problems.extend(
+            missing.map(|it| {
+                format!("{} is not in the merged commit, so it is not published.", it.id)
+            }),
+        );
+        open.artifacts = committed;
+    }
     let mut decision = open.decision.clone();
     if matches!(decision, Some(Decision::Complete(_)))
         && let Err(fault) = check_completion(run, &open, altered)
@@ -128,7 +142,10 @@ pub fn commit(
 
 /// The artifacts whose files must be read before `turn` ends, or before it may decide to complete.
 pub fn artifacts_to_verify(run: &Run, turn: TurnId, wants_to_complete: bool) -> Vec<Artifact> {
-    let Some(open) = run.open_turns.get(&turn) else { return Vec::new() };
+    // A commit cannot change.
+    let Some(open) = run.open_turns.get(&turn).filter(|_| run.spec.git.is_none()) else {
+        return Vec::new();
+    };
     let is_completing = wants_to_complete || matches!(open.decision, Some(Decision::Complete(_)));
     let shown = display_of(run, open).filter(|_| is_completing).into_iter().flat_map(Display::all);
     let earlier = shown.filter_map(|item| find(&run.artifacts, item).ok());
@@ -184,16 +201,25 @@ pub fn patch_notes(
 fn check_decision(
     run: &Run,
     open: &OpenTurn,
+    fence: Fence,
     decision: &Decision,
     altered: &[String],
 ) -> Result<(), Fault> {
-    let snapshot = run.agents[&open.agent].task().map(|task| task.snapshot());
-    match (decision, snapshot.as_deref()) {
-        (Decision::Route(route), Some(snapshot)) => check_route(&open.agent, route, snapshot),
-        (Decision::Complete(_), Some(Snapshot { can_complete: true, .. })) => {
+    let Some(task) = run.agents[&open.agent].task() else { return Ok(()) };
+    match (decision, &*task.snapshot()) {
+        (Decision::Route(route), _) => check_route(run, task, route),
+        (
+            Decision::Plan(_)
+            | Decision::Integrate(_)
+            | Decision::Conclude(_)
+            | Decision::Coordinate(_),
+            _,
+        ) => groups::check(run, task, fence, decision),
+        (Decision::Refer(_), _) if task.role == Role::Manage && !open.agent.is_main() => Ok(()),
+        (Decision::Complete(_), Snapshot { can_complete: true, .. }) => {
             check_completion(run, open, altered)
         }
-        (Decision::Ask(_), Some(Snapshot { can_request_user: true, .. })) => Ok(()),
+        (Decision::Ask(_), Snapshot { can_request_user: true, .. }) => Ok(()),
         _ => Err(Fault::new(
             Code::PermissionDenied,
             format!("this turn may not call {}", decision.tool()),
@@ -202,22 +228,26 @@ fn check_decision(
     }
 }
 
-fn check_route(agent: &Name, route: &RouteToAgent, snapshot: &Snapshot) -> Result<(), Fault> {
+fn check_route(run: &Run, task: &Task, route: &RouteToAgent) -> Result<(), Fault> {
+    let snapshot = task.snapshot();
+    let is_to_a_worker = || {
+        run.scope(task.path)
+            .nodes
+            .get(&route.target)
+            .and_then(|it| it.agent())
+            .is_some_and(|it| !it.is_main())
+    };
     let is_blank = |text: &Option<String>| text.as_ref().is_none_or(|text| text.trim().is_empty());
     let target = &route.target;
     if !snapshot.route_candidates.contains(target) {
         let advice = suggest(target, snapshot.route_candidates.iter().map(|name| &**name));
         Err(Fault::invalid(format!("`{target}` is not among this turn's routeCandidates"), advice))
-    } else if agent.is_main()
-        && !target.is_main()
-        && !target.is_finish()
-        && is_blank(&route.assignment)
-    {
+    } else if task.is_global_mains() && is_to_a_worker() && is_blank(&route.assignment) {
         Err(Fault::invalid(
             "Main's route_to_agent needs an `assignment`",
             format!("Say what {target} is to do."),
         ))
-    } else if !agent.is_main() && is_blank(&route.rationale) {
+    } else if task.wake.is_none() && is_blank(&route.rationale) {
         Err(Fault::invalid(
             "a Worker's route_to_agent needs a `rationale`",
             format!("Say why {target} is next."),
@@ -280,6 +310,6 @@ fn is_equivalent(one: &Decision, other: &Decision) -> bool {
         }
         (Decision::Complete(_), Decision::Complete(_)) => true,
         (Decision::Ask(one), Decision::Ask(other)) => one.message == other.message,
-        _ => false,
+        _ => one == other,
     }
 }

@@ -2,8 +2,12 @@
 
 mod budget;
 mod control;
+mod groups;
+mod incidents;
 mod loops;
+mod rights;
 mod routing;
+mod sequels;
 mod turns;
 mod user;
 
@@ -12,28 +16,39 @@ use std::{sync::Arc, time::Duration};
 use sar_protocols::{
     Fault, Name, TaskId, Timestamp, TurnId,
     api::{
-        Budget, BudgetChange, CancelActor, CancelReason, SendMode, Text, Usage,
+        Budget, BudgetChange, CancelActor, CancelReason, SendMode, Text, Usage, WakeReason,
         control::{FinishTask, StatePatch},
+        git::CommitId,
     },
 };
 use sar_runtime::Draft;
 
+pub use self::turns::Findings;
 pub(crate) use self::{
     budget::{check as check_budget, unpriced},
     control::artifacts_to_verify,
-    routing::standing_snapshot,
+    rights::of_worker,
 };
 use super::{Action, Event, Halt, OpenRequest, PathId, RequestSetback, Run, RunSpec, state::Stage};
-use crate::{Policy, agent::AgentEvent, lease::Fence, session::TurnReport};
+use crate::{
+    Policy,
+    agent::{AgentEvent, Role, Task},
+    lease::Fence,
+    repository::{
+        Chore, RepositoryEvent,
+        rules::{self, Step},
+    },
+    session::TurnReport,
+};
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    /// `altered` holds the ids of artifacts that are no longer what was published.
     EndTurn {
         turn: TurnId,
         report: TurnReport,
-        altered: Vec<String>,
+        findings: Findings,
     },
+    /// `altered` holds the ids of artifacts that are no longer what was published.
     Stage {
         turn: TurnId,
         fence: Fence,
@@ -64,6 +79,14 @@ pub enum Command {
         call: String,
         duration: Duration,
     },
+
+    Deliver {
+        turn: TurnId,
+        fence: Fence,
+        step: Step,
+    },
+    Record(Chore, RepositoryEvent),
+    WrittenBack(CommitId),
 
     OpenRequest {
         id: String,
@@ -125,25 +148,40 @@ pub fn begin(run: &mut Draft<Run>, spec: Arc<RunSpec>, budget: Budget) {
     if budget != Budget::default() {
         run.emit(Event::BudgetSet(budget));
     }
-    run.emit(Event::PathOpened { path: PathId::ROOT, group: None });
+    run.emit(Event::PathOpened { path: PathId::ROOT, group: None, owner: None });
     for node in &spec.workflow.root.entry {
-        routing::enter(run, PathId::ROOT, node);
+        match node.is_main() {
+            true => routing::wake(run, PathId::ROOT, routing::because(WakeReason::Initial)),
+            false => routing::arrive(run, PathId::ROOT, None, node, None),
+        }
     }
 }
 
 /// A refusal emits nothing. [`dispatch`] follows in the same epoch.
 pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result<(), Fault> {
     match command {
-        Command::EndTurn { turn, report, altered } => {
-            turns::end(run, turn, report, &altered, policy)
+        Command::EndTurn { turn, report, findings } => {
+            turns::end(run, turn, report, findings, policy)
         }
         Command::Stage { turn, fence, action, altered } => {
             control::stage(run, turn, fence, action, &altered)?
         }
         Command::FinishTask { turn, fence, receipt } => {
             let agent = control::acting_agent(run, turn, fence)?;
+            if let Some(task) = run.agents[&agent].task().filter(|_| run.spec.git.is_some()) {
+                run.emit(RepositoryEvent::Receipted { task: task.id });
+            }
             run.emit(Event::TaskReceipt { agent, turn, receipt });
         }
+        Command::Deliver { turn, fence, step } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            run.agents[&agent]
+                .task()
+                .map(|task| task.id)
+                .map_or(Ok(()), |task| rules::take(run, task, step))?
+        }
+        Command::Record(chore, event) => rules::record(run, &chore, event),
+        Command::WrittenBack(commit) => run.emit(RepositoryEvent::WrittenBack(Ok(commit))),
         Command::PatchNotes { turn, fence, patch } => {
             control::patch_notes(run, turn, fence, patch)?
         }
@@ -189,18 +227,22 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
 
 /// Starts the turns to which `admit` gives a slot, and announces the status that results.
 pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<TaskId>) {
+    if run.spec.git.is_some() {
+        rules::tidy(run);
+    }
     let mut claims = run.claims(run.now());
     if claims.iter().any(|claim| !claim.is_running) && !budget::allows_a_turn(run) {
         claims.retain(|claim| claim.is_running);
     }
-    for task in admit(claims) {
-        let waiting = run.agents.iter().find(|(_, agent)| {
-            agent.is_ready(run.now()) && agent.task().is_some_and(|t| t.id == task)
-        });
-        if let Some(agent) = waiting.map(|(agent, _)| agent.clone())
+    for admitted in admit(claims) {
+        let ready = run.agents.iter().filter(|(_, agent)| agent.is_ready(run.now()));
+        let waiting = ready
+            .filter_map(|(name, agent)| Some((name, agent.task()?)))
+            .find(|(_, task)| task.id == admitted);
+        if let Some((agent, task)) = waiting.map(|(name, task)| (name.clone(), task.clone()))
             && budget::allows_a_turn(run)
         {
-            turns::start(run, agent, task);
+            turns::start(run, agent, &task);
         }
     }
     let (status, need) = (run.status(), run.need());
@@ -211,21 +253,38 @@ pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<Task
 
 impl Run {
     pub fn claims(&self, now: Timestamp) -> Vec<Claim> {
-        let may_start = self.stage == Stage::Open
-            && !self.is_paused
-            && self.halt.is_none()
-            && self.exhausted.is_none();
+        let is_stopped = self.is_paused
+            || self.halt.is_some()
+            || self.exhausted.is_some()
+            || self.question.is_some();
         let claims = self.agents.iter().filter_map(|(name, agent)| {
-            let is_running = agent.progress.turn.is_some();
-            let claim = Claim {
-                task: agent.task()?.id,
-                is_main: name.is_main(),
+            let (task, is_running) = (agent.task()?, agent.progress.turn.is_some());
+            let may_start = || {
+                self.stage == Stage::Open
+                    && !is_stopped
+                    && agent.is_ready(now)
+                    && self.is_prepared(task.id)
+                    && !self.holds_back(name, task)
+            };
+            let is_main = name.is_main() || task.role == Role::Manage;
+            (is_running || may_start()).then_some(Claim {
+                task: task.id,
+                is_main,
                 since: agent.progress.since,
                 is_running,
-            };
-            (is_running || (may_start && agent.is_ready(now))).then_some(claim)
+            })
         });
         claims.collect()
+    }
+
+    /// New work waits while Main has messages to read, and while its own group is being managed.
+    fn holds_back(&self, agent: &Name, task: &Task) -> bool {
+        let mut running = self.agents.values().filter_map(|agent| Some(agent.working()?.1));
+        let is_managed = |other: &Task| {
+            other.role == Role::Manage && self.group_of(other.path) == self.group_of(task.path)
+        };
+        !agent.is_main()
+            && (!self.messages.is_empty() || task.role != Role::Manage && running.any(is_managed))
     }
 }
 

@@ -1,38 +1,51 @@
 //! The start and the end of a turn.
 
 use sar_protocols::{
-    Name, TaskId, TurnId,
-    api::{Text, Usage, Wake, WakeReason},
+    Name, TurnId,
+    api::{Artifact, Text, Usage},
     text::clip,
 };
 use sar_runtime::Draft;
 
-use super::{
-    budget, control,
-    routing::{self, because},
-    to_agent, user,
-};
+use super::{budget, control, incidents, sequels::Sequel, to_agent, user};
 use crate::{
     Policy,
-    agent::{AgentEvent, Task, TaskOutcome},
+    agent::{AgentEvent, Role, Task, TaskOutcome},
+    lease::Share,
     project::{
-        Decision, Event, Halt, HaltKind, Run,
+        Decision, Event, Halt, HaltKind, PathId, Run,
         event::TurnOutcome,
         state::{OpenTurn, Stage},
     },
     session::{Ending, Failure, FailureKind, MAX_HANDOFF_CHARS, TurnReport},
 };
 
-pub fn start(run: &mut Draft<Run>, agent: Name, task: TaskId) {
+/// What the files say when a turn ends.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// The ids of artifacts that are no longer what was published.
+    pub altered: Vec<String>,
+    /// With Git, the turn's artifacts as its commit holds them.
+    pub committed: Option<Vec<Artifact>>,
+    /// With Git, what keeps the task from being delivered.
+    pub gaps: Vec<String>,
+}
+
+pub fn start(run: &mut Draft<Run>, agent: Name, task: &Task) {
     let turn = TurnId(run.last_turn.0 + 1);
-    let Some(granted) = run.lease.grant(turn) else { return };
+    let share = match task.path {
+        _ if run.spec.git.is_some() => Share::Checkout(agent.clone()),
+        PathId::ROOT if task.role == Role::Usual => Share::Whole,
+        _ => Share::Joint,
+    };
+    let Some(granted) = run.lease.grant(turn, share) else { return };
     run.emit(granted);
     run.agents[&agent].start(turn).for_each(|event| to_agent(run, &agent, event));
     let is_persistent = run.spec.workflow.agents[&agent].session_persistence;
-    if let Some(event) = run.sessions.open(&agent, task, turn, is_persistent) {
+    if let Some(event) = run.sessions.open(&agent, task.id, turn, is_persistent) {
         run.emit(Event::Session { agent: agent.clone(), event });
     }
-    let messages = if agent.is_main() { run.messages.len() } else { 0 };
+    let messages = if task.is_global_mains() { run.messages.len() } else { 0 };
     run.emit(Event::TurnOpened { agent, turn, messages });
 }
 
@@ -41,7 +54,7 @@ pub fn end(
     run: &mut Draft<Run>,
     turn: TurnId,
     report: TurnReport,
-    altered: &[String],
+    findings: Findings,
     policy: &Policy,
 ) {
     if !run.open_turns.contains_key(&turn) {
@@ -52,7 +65,7 @@ pub fn end(
     let agent = open.agent.clone();
     let Some(task) = run.agents[&agent].task().cloned() else { return };
     let TurnReport { ending, checkpoint, resume_failure, .. } = report;
-    let ended = Ended { agent: &agent, task: &task, turn, usage: open.usage };
+    let ended = Ended { sequel: Sequel { agent: &agent, task: &task }, turn, usage: open.usage };
 
     for event in run.sessions.record(&agent, checkpoint, resume_failure) {
         run.emit(Event::Session { agent: agent.clone(), event });
@@ -65,10 +78,11 @@ pub fn end(
     match ending {
         _ if run.stage == Stage::Cancelling => {
             ended.stopped(run);
-            ended.end_task(run, TaskOutcome::Withdrawn);
+            ended.sequel.end_task(run, TaskOutcome::Withdrawn);
+            user::withdraw_waiting_tasks(run);
         }
         // Even if it was told to stop: a finished turn never runs twice.
-        Ending::Completed { handoff } => ended.completed(run, open, handoff, altered),
+        Ending::Completed { handoff } => ended.completed(run, open, handoff, findings),
         _ if let Some(setback) = open.setback.take() => ended.failed(run, setback, policy),
         Ending::Stopped { last_trace: seen } if was_told_to_stop => {
             last_trace = seen;
@@ -76,37 +90,37 @@ pub fn end(
         }
         Ending::Failed(_) if was_told_to_stop => ended.stopped(run),
         Ending::Stopped { .. } => {
-            ended.failed(
-                run,
-                Failure::new(FailureKind::CutOff, "it was stopped at an idle limit"),
-                policy,
-            );
+            let failure = Failure::new(FailureKind::CutOff, "it was stopped at an idle limit");
+            ended.failed(run, failure, policy);
         }
         Ending::Failed(failure) => ended.failed(run, failure, policy),
     }
     let detail = (!last_trace.is_empty())
         .then(|| format!("The last that {agent} did before it was stopped:\n{last_trace}"));
-    if run.is_interrupting {
+    if run.is_interrupting && run.open_turns.is_empty() {
         run.emit(Event::InterruptCompleted { last_trace });
     }
     user::attend(run, detail.map(Text::from));
 }
 
 struct Ended<'a> {
-    agent: &'a Name,
-    task: &'a Task,
+    sequel: Sequel<'a>,
     turn: TurnId,
     usage: Usage,
 }
 
 impl Ended<'_> {
     fn stopped(&self, run: &mut Draft<Run>) {
-        to_agent(run, self.agent, AgentEvent::TurnStopped { turn: self.turn, usage: self.usage });
+        to_agent(
+            run,
+            self.sequel.agent,
+            AgentEvent::TurnStopped { turn: self.turn, usage: self.usage },
+        );
         self.close(run, TurnOutcome::Interrupted);
     }
 
     fn failed(&self, run: &mut Draft<Run>, failure: Failure, policy: &Policy) {
-        let Self { agent, turn, usage, .. } = *self;
+        let Self { sequel: Sequel { agent, .. }, turn, usage } = *self;
         let retry_at = run.agents[agent].retry_at(&failure, policy.retry_wait, run.now());
         to_agent(
             run,
@@ -114,167 +128,67 @@ impl Ended<'_> {
             AgentEvent::TurnFailed { turn, usage, failure: failure.clone(), retry_at },
         );
         self.close(run, TurnOutcome::Failed);
-        let kind = match failure.kind {
-            _ if retry_at.is_some() => return,
-            FailureKind::Failed if self.task.wake.is_none() => {
+        match failure.kind {
+            _ if retry_at.is_some() => {}
+            FailureKind::Failed => {
                 let failures = run.agents[agent].progress.failures.clone();
-                return self.escalate(run, failures);
+                self.sequel.give_up(run, HaltKind::MainRecovery, failures);
             }
-            FailureKind::Failed => HaltKind::MainRecovery,
-            _ => HaltKind::HarnessRecovery,
-        };
-        run.emit(Event::Halted(Halt {
-            kind,
-            reason: format!("{agent} cannot go on: {}", failure.message),
-        }));
+            _ => {
+                let reason = format!("{agent} cannot go on: {}", failure.message);
+                run.emit(Event::Halted(Halt { kind: HaltKind::HarnessRecovery, reason }));
+            }
+        }
     }
 
-    fn completed(&self, run: &mut Draft<Run>, open: OpenTurn, handoff: Text, altered: &[String]) {
-        let Self { agent, task, turn, usage } = *self;
+    fn completed(
+        &self,
+        run: &mut Draft<Run>,
+        mut open: OpenTurn,
+        handoff: Text,
+        findings: Findings,
+    ) {
+        let Self { sequel: Sequel { agent, task }, turn, usage } = *self;
+        // Managing a path is no step on it, so the next Agent there still reads its predecessor.
+        let path = matches!(task.role, Role::Usual | Role::Integrate).then_some(task.path);
         // A repair turn is told not to repeat its work, so it adds to what the task has reported.
-        let handoff = match &run.paths[&task.path].handoff {
-            Some((_, earlier)) if run.agents[agent].progress.was_repaired => {
+        let handoff = match path.and_then(|path| run.paths[&path].handoff.as_ref()) {
+            Some((_, earlier)) if run.agents[agent].progress.has_reported => {
                 clip(format!("{earlier}\n\n{handoff}").trim(), MAX_HANDOFF_CHARS).into()
             }
             _ => handoff,
         };
         let is_silent = handoff.trim().is_empty() && run.spec.is_modelled(agent);
         to_agent(run, agent, AgentEvent::TurnCompleted { turn, usage });
-        run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path: task.path, handoff });
+        run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path, handoff });
+        if !findings.gaps.is_empty() {
+            self.close(run, TurnOutcome::Undelivered);
+            return self.sequel.after_gaps(run, &findings.gaps);
+        }
         let messages = open.messages;
-        let (decision, mut problems) = control::commit(run, open, altered);
+        open.decision = open.decision.or_else(|| run.undelivered.get(agent)?.decision.clone());
+        let (decision, mut problems) = control::commit(run, open, findings);
         self.close(run, TurnOutcome::Completed);
 
-        match &task.wake {
-            Some(_) => self.after_leader(run, decision, messages, problems),
-            None => {
+        match (decision, &task.wake) {
+            (Some(Decision::Refer(request)), _) => incidents::raise(
+                run,
+                agent,
+                task,
+                None,
+                vec![format!("{agent} says: {}", request.reason).into()],
+            ),
+            (decision, Some(_)) => self.sequel.after_leader(run, decision, messages, problems),
+            (decision, None) => {
                 if is_silent && decision.is_none() {
                     problems.push(format!("{agent} ended its turn without a handoff.").into());
                 }
-                self.after_worker(run, decision, problems);
+                self.sequel.after_worker(run, decision, problems);
             }
         }
-    }
-
-    fn after_worker(&self, run: &mut Draft<Run>, decision: Option<Decision>, problems: Vec<Text>) {
-        if !problems.is_empty() {
-            return self.escalate(run, problems);
-        }
-        let owes_a_route = decision.is_none() && !self.task.snapshot().route_candidates.is_empty();
-        if owes_a_route
-            && run.messages.is_empty()
-            && self.repair(run, "You ended your turn without calling route_to_agent.")
-        {
-            return;
-        }
-        self.end_task(run, TaskOutcome::Completed);
-        match decision {
-            _ if !run.messages.is_empty() => {
-                let wished_to_complete = matches!(decision, Some(Decision::Complete(_)));
-                let candidates =
-                    wished_to_complete.then(|| Name::FINISH.into()).into_iter().collect();
-                let wake = Wake {
-                    from: Some(self.task.node.clone()),
-                    candidates,
-                    ..because(WakeReason::User)
-                };
-                routing::wake(run, self.task.path, wake);
-            }
-            Some(decision) => self.carry_out(run, decision),
-            None => routing::onward(run, self.task, None),
-        }
-    }
-
-    fn after_leader(
-        &self,
-        run: &mut Draft<Run>,
-        decision: Option<Decision>,
-        messages: usize,
-        problems: Vec<Text>,
-    ) {
-        let Some(decision) = decision else {
-            let problem =
-                format!("Your turn ended without a decision that stands. {}", problems.join(" "));
-            if !self.repair(run, problem.trim_end()) {
-                let reason = format!(
-                    "{} twice ended its turn without a decision. {}",
-                    self.agent,
-                    problems.join(" ")
-                );
-                run.emit(Event::Halted(Halt {
-                    kind: HaltKind::MainDecision,
-                    reason: reason.trim_end().into(),
-                }));
-            }
-            return;
-        };
-        if messages > 0 {
-            run.emit(Event::MessagesDelivered { count: messages });
-        }
-        self.end_task(run, TaskOutcome::Completed);
-        if run.messages.is_empty() {
-            return self.carry_out(run, decision);
-        }
-        let reason = format!(
-            "{} was set aside, because the user wrote while it was being decided.",
-            decision.tool()
-        );
-        run.emit(Event::Rejected { agent: self.agent.clone(), reason: reason.clone() });
-        routing::wake(
-            run,
-            self.task.path,
-            Wake { details: vec![reason.into()], ..user::rewoken(self.task) },
-        );
-    }
-
-    fn carry_out(&self, run: &mut Draft<Run>, decision: Decision) {
-        run.emit(Event::Decided {
-            agent: self.agent.clone(),
-            decision: Box::new(decision.clone()),
-        });
-        match (decision, &self.task.wake) {
-            (Decision::Complete(complete), _) => {
-                run.emit(Event::Completed { rationale: complete.rationale.into() })
-            }
-            (Decision::Route(route), Some(woken)) => routing::direct(run, self.task, woken, &route),
-            (Decision::Route(route), None) => routing::onward(run, self.task, Some(&route)),
-            (Decision::Ask(ask), _) => {
-                let question = [Some(ask.message), ask.context]
-                    .into_iter()
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join("\n\n");
-                run.emit(Event::Asked {
-                    question: question.into(),
-                    wake: Box::new(user::rewoken(self.task)),
-                });
-            }
-        }
-    }
-
-    /// Gives the task its one repair turn, unless it has had it.
-    fn repair(&self, run: &mut Draft<Run>, problem: &str) -> bool {
-        let is_due = !run.agents[self.agent].progress.was_repaired;
-        if is_due {
-            let notice =
-                format!("{problem} Your work is kept, so do not repeat it. Make the decision now.");
-            to_agent(run, self.agent, AgentEvent::RepairRequested { notice: notice.into() });
-        }
-        is_due
-    }
-
-    fn escalate(&self, run: &mut Draft<Run>, details: Vec<Text>) {
-        self.end_task(run, TaskOutcome::Failed);
-        let wake =
-            Wake { from: Some(self.task.node.clone()), details, ..because(WakeReason::Exception) };
-        routing::wake(run, self.task.path, wake);
     }
 
     fn close(&self, run: &mut Draft<Run>, outcome: TurnOutcome) {
-        run.emit(Event::TurnClosed { agent: self.agent.clone(), turn: self.turn, outcome });
-    }
-
-    fn end_task(&self, run: &mut Draft<Run>, outcome: TaskOutcome) {
-        to_agent(run, self.agent, AgentEvent::TaskEnded { task: self.task.id, outcome });
+        run.emit(Event::TurnClosed { agent: self.sequel.agent.clone(), turn: self.turn, outcome });
     }
 }

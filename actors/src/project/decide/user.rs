@@ -2,18 +2,23 @@
 
 use sar_protocols::{
     Fault, Name,
-    api::{CancelActor, CancelReason, ControlMode, SendMode, Text, UserMessage, Wake, WakeReason},
+    api::{
+        CancelActor, CancelReason, ControlMode, SendMode, Text, UserMessage, Wake, WakeReason,
+        control::RouteToAgent,
+    },
     text::clip,
 };
 use sar_runtime::Draft;
 
 use super::{
+    groups,
     routing::{self, because},
     to_agent,
 };
 use crate::{
-    agent::{AgentEvent, Task, TaskOutcome},
+    agent::{AgentEvent, Role, Task, TaskOutcome},
     project::{Event, PathId, Run, state::Stage},
+    repository::RepositoryEvent,
 };
 
 const MAX_PENDING_MESSAGES: usize = 100;
@@ -27,6 +32,9 @@ pub fn send(run: &mut Draft<Run>, message: Text, mode: SendMode) -> Result<(), F
     }
     if run.stage != Stage::Open {
         run.emit(Event::Reopened);
+        if run.spec.git.is_some() {
+            run.emit(RepositoryEvent::Reopened);
+        }
     }
     queue(run, message, None);
     if mode == SendMode::Interrupt && !run.open_turns.is_empty() {
@@ -99,7 +107,8 @@ pub fn cancel(run: &mut Draft<Run>, actor: CancelActor, reason: CancelReason) ->
     Ok(())
 }
 
-/// With a message pending and no turn running, Main goes next, in place of whoever would have.
+/// With a message pending and no turn running, Main goes next: in place of whoever would have, or
+/// beside the groups that are at work.
 pub fn attend(run: &mut Draft<Run>, detail: Option<Text>) {
     if run.messages.is_empty()
         || !run.open_turns.is_empty()
@@ -107,6 +116,22 @@ pub fn attend(run: &mut Draft<Run>, detail: Option<Text>) {
         || run.stage != Stage::Open
     {
         return;
+    }
+    let mains = || {
+        run.agents
+            .get(Name::MAIN)
+            .into_iter()
+            .flat_map(|main| main.tasks())
+            .filter(|task| task.is_global_mains())
+    };
+    if mains().any(|task| task.role != Role::Usual) {
+        return;
+    } else if !run.groups.is_empty() {
+        return routing::wake(
+            run,
+            PathId::ROOT,
+            Wake { details: Vec::from_iter(detail), ..because(WakeReason::UserDuringGroup) },
+        );
     }
     let mut wake =
         match run.agents.values().find_map(|agent| Some((agent.task()?, &agent.progress))) {
@@ -136,12 +161,26 @@ pub fn attend(run: &mut Draft<Run>, detail: Option<Text>) {
 /// mere choice among edges is not.
 pub fn rewoken(task: &Task) -> Wake {
     match &task.wake {
+        Some(wake) if task.is_global_mains() && task.role != Role::Usual => *wake.clone(),
         Some(wake) if task.snapshot().control_mode == ControlMode::Autonomous => {
             Wake { reason: WakeReason::User, ..*wake.clone() }
         }
         Some(wake) => Wake { from: wake.from.clone(), ..because(WakeReason::User) },
         None => because(WakeReason::User),
     }
+}
+
+/// Main's route while groups are at work: new orders for them, or else their end.
+pub fn redirect(run: &mut Draft<Run>, task: &Task, woken: &Wake, route: &RouteToAgent) {
+    if run.groups.values().any(|group| group.parent == PathId::ROOT && group.node == route.target) {
+        return routing::assignment(route)
+            .into_iter()
+            .for_each(|directive| run.emit(Event::Redirected { directive }));
+    }
+    withdraw_waiting_tasks(run);
+    groups::abandon_all(run);
+    run.emit(Event::Redirected { directive: routing::assignment(route).unwrap_or_default() });
+    routing::direct(run, task, woken, route);
 }
 
 fn queue(run: &mut Draft<Run>, message: Text, in_reply_to: Option<Text>) {
@@ -161,7 +200,7 @@ fn stop_turns(run: &mut Draft<Run>) {
     }
 }
 
-fn withdraw_waiting_tasks(run: &mut Draft<Run>) {
+pub fn withdraw_waiting_tasks(run: &mut Draft<Run>) {
     for agent in busy_agents(run) {
         while let Some(task) =
             run.agents[&agent].task().filter(|_| run.agents[&agent].working().is_none())

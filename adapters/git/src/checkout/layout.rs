@@ -60,19 +60,26 @@ fn may_uncover_files(edit: &Edit) -> bool {
         || (is_ignore_list && edit.new.is_some())
 }
 
-pub fn remove(repository: &Bare, dir: &Path, rescue: &Rescue) -> Result<Option<ObjectId>> {
+pub fn save(repository: &Bare, dir: &Path, rescue: &Rescue) -> Result<Option<ObjectId>> {
     refs::check_name(&rescue.name)?;
     let (parent, name) = locate(dir)?;
+    let Some(parent) = Folder::open(parent)? else { return Ok(None) };
+    let Some(root) = parent.dir(name)? else { return Ok(None) };
+    let main = repository.refs().get(format!("{BRANCHES}{MAIN_BRANCH}").as_bytes())?;
+    let main = main.ok_or_else(|| not_found("the repository has no main branch", "Restore it."))?;
+    Ok(Opened::repairing(repository, root)?.save(main, rescue)?.commit)
+}
+
+pub fn remove(repository: &Bare, dir: &Path, rescue: &Rescue) -> Result<Option<ObjectId>> {
+    let (saved, (parent, name)) = (save(repository, dir, rescue)?, locate(dir)?);
     let Some(parent) = Folder::open(parent)? else { return Ok(None) };
     // It is moved aside first, so that a half-deleted one is never taken for work.
     let aside = [DRAFT_PREFIX.as_bytes(), b"-", name].concat();
     parent.remove(&aside)?;
-    let Some(root) = parent.dir(name)? else { return parent.remove(name).map(|()| None) };
-    let main = repository.refs().get(format!("{BRANCHES}{MAIN_BRANCH}").as_bytes())?;
-    let main = main.ok_or_else(|| not_found("the repository has no main branch", "Restore it."))?;
-    let saved = Opened::repairing(repository, root)?.save(main, rescue)?.commit;
-    parent.rename(name, &parent, &aside)?;
-    parent.remove(&aside)?;
+    if parent.kind(name)?.is_some() {
+        parent.rename(name, &parent, &aside)?;
+        parent.remove(&aside)?;
+    }
     Ok(saved)
 }
 

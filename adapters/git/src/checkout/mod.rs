@@ -7,6 +7,7 @@ mod opened;
 mod rescue;
 mod revision;
 mod staging;
+mod untracked;
 
 use std::path::{Path, PathBuf};
 
@@ -110,6 +111,20 @@ impl Checkout for AgentCheckout {
 
     fn diff(&self, comparison: &Comparison) -> Result<String, Fault> {
         self.run("compare in", |checkout| checkout.diff(comparison))
+    }
+
+    fn ignore_untracked(&self) -> Result<(), Fault> {
+        self.run("ignore files in", |checkout| checkout.ignore_untracked())
+    }
+
+    fn delete_untracked(&self) -> Result<(), Fault> {
+        self.run("clean", |checkout| checkout.delete_untracked())
+    }
+
+    fn save(&self, rescue: &Rescue) -> Result<Option<CommitId>, Fault> {
+        self.alone("save the checkout", || {
+            Ok(layout::save(&self.repository, &self.dir, rescue)?.map(|id| id.to_string()))
+        })
     }
 
     fn remove(&self, rescue: &Rescue) -> Result<Option<CommitId>, Fault> {

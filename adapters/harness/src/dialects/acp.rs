@@ -208,7 +208,7 @@ fn open_session(exchange: &mut Exchange, purpose: &str, method: &str) {
         }
     });
     let mut params =
-        json!({"cwd": setup.seat.run.workspace, "mcpServers": servers.collect::<Vec<_>>()});
+        json!({"cwd": setup.seat.workspace(), "mcpServers": servers.collect::<Vec<_>>()});
     if let Some(session) = &exchange.native_id {
         params["sessionId"] = json!(session);
     }

@@ -77,7 +77,7 @@ impl Dialect for Dsh {
     fn greet(&mut self, exchange: &mut Exchange) {
         let setup = exchange.setup;
         let mut params =
-            json!({"cwd": setup.seat.run.workspace, "provider": "sar", "model": setup.model()});
+            json!({"cwd": setup.seat.workspace(), "provider": "sar", "model": setup.model()});
         if let Some(effort) = setup.effort() {
             params["reasoningEffort"] = json!(effort);
         }

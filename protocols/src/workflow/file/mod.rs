@@ -129,6 +129,9 @@ object! {
         pub setup: Vec<String>,
         /// A program and its arguments, which must pass before work is merged.
         pub check: Vec<String>,
+        /// How long those two may take together; 3600 by default.
+        #[schemars(range(min = 1, max = 31_536_000))]
+        pub timeout_seconds: Option<u64>,
     }
 }
 

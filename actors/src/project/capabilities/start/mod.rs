@@ -2,6 +2,7 @@
 
 mod binding;
 mod equipment;
+mod repository;
 mod unbuilt;
 mod workspace;
 
@@ -15,13 +16,13 @@ use sar_protocols::{
 };
 use sar_runtime::{Durable, blocking, funnel::Call};
 
-use self::{binding::Binder, equipment::Outfitter};
+use self::{binding::Binder, equipment::Outfitter, workspace::Files};
 use crate::{
     Tree,
     lease::Input,
     project::{Run, RunSpec, begin, decide::check_budget, dispatch, runs},
     root::RootMessage,
-    session::Seat,
+    session::{Purpose, Seat},
 };
 
 const TITLE_CHARS: usize = 60;
@@ -37,7 +38,9 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     if requirement.is_empty() {
         return Err(Fault::invalid("the requirement is blank", "Say what the run is to achieve."));
     }
-    for path in input.inputs.iter().chain(&input.workspace).chain(&input.workflow_dir) {
+    for path in
+        input.inputs.iter().chain(&input.workspace).chain(&input.source).chain(&input.workflow_dir)
+    {
         require_absolute(path)?;
     }
 
@@ -82,11 +85,17 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     let inputs = listed.chain(passed).collect::<Result<Vec<_>, Fault>>()?;
 
     let root = workspace::locate(input.workspace.as_deref(), id, &services.dir)?;
+    let mut git = repository::plan(&file.git, &input, id, &settings, &mut warnings)?;
+    let own_folder = input.workspace.as_ref().map(|_| root.clone()).filter(|_| git.is_some());
+    let source =
+        input.source.as_deref().map(|source| workspace::locate(Some(source), id, &services.dir));
+    let source = source.transpose()?.or(own_folder.clone());
+    git.iter_mut().for_each(|git| git.write_back.clone_from(&own_folder));
     if let Some(folder) = &input.workflow_dir {
-        workflow
-            .agents
-            .values_mut()
-            .for_each(|agent| workspace::locate_script(&mut agent.command, &root, folder));
+        let of_git = git.iter_mut().flat_map(|git| [&mut git.setup, &mut git.check]);
+        for command in workflow.agents.values_mut().map(|agent| &mut agent.command).chain(of_git) {
+            workspace::locate_script(command, source.as_ref().unwrap_or(&root), folder);
+        }
     }
     let first_line = requirement.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
     let mut spec = Arc::new(RunSpec {
@@ -95,7 +104,8 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         requirement: requirement.into(),
         workflow,
         workflow_dir: input.workflow_dir,
-        workspace: root.clone(),
+        workspace: root,
+        git,
         inputs: Vec::new(),
         gateway,
         gateways,
@@ -106,15 +116,24 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         environment: input.environment,
     });
     for (name, agent) in &spec.workflow.agents {
-        let seat = Seat { run: spec.clone(), name: name.clone(), data_dir: services.dir.clone() };
+        let seat = Seat {
+            run: spec.clone(),
+            name: name.clone(),
+            data_dir: services.dir.clone(),
+            purpose: Purpose::Turns,
+        };
         services.ports.harnesses[&agent.harness].check(&seat)?;
     }
+    repository::check_programs(&spec, &services)?;
     check_budget(&budget, &spec)?;
     warnings.extend(binding::unconfined_warning(&spec));
 
-    let prepared =
-        blocking(move || workspace::prepare(&root, id, &inputs, &file, &services)).await?;
-    Arc::make_mut(&mut spec).inputs = prepared.inputs;
+    let (files, planned) = (Files { inputs, source, selection: input.selection }, spec.clone());
+    let prepared = blocking(move || workspace::prepare(&planned, &files, &file, &services)).await?;
+    let RunSpec { inputs, git, .. } = Arc::make_mut(&mut spec);
+    *inputs = prepared.inputs;
+    git.iter_mut().for_each(|git| git.base.clone_from(&prepared.base));
+    warnings.extend(prepared.warnings);
     let started = RunStarted { id, workspace: spec.workspace.clone(), warnings };
 
     // The stream has no Project yet, so this handler is its only writer.
@@ -146,7 +165,7 @@ fn budget(file: &WorkflowFile, input: &StartRun) -> Budget {
     Budget { tokens, usd, turns: given.turns.into(), hours: given.hours.into() }.with(input.budget)
 }
 
-fn require_absolute(path: &Path) -> Result<(), Fault> {
+pub fn require_absolute(path: &Path) -> Result<(), Fault> {
     if path.is_absolute() {
         return Ok(());
     }

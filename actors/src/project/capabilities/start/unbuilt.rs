@@ -21,12 +21,6 @@ pub fn check(
     let mut needs = |is_needed: bool, path: &str, part: &str| {
         missing.extend(is_needed.then(|| Issue::new(path, part)));
     };
-    needs(file.git.enabled, "git.enabled", "Git collaboration");
-    needs(
-        graph.is_some_and(|graph| graph.collaborations.iter().flatten().count() > 0),
-        "orchestration.collaborations",
-        "groups",
-    );
     needs(graph.is_some_and(|graph| !graph.gates.is_empty()), "orchestration.gates", "Gates");
     needs(file.search_tree.is_some(), "searchTree", "the search tree");
 
@@ -51,9 +45,12 @@ pub fn check(
     }
 
     let mut warnings = Vec::new();
-    if graph.is_some_and(|graph| graph.allow_main_reconfiguration) {
+    let mut groups = graph.iter().flat_map(|it| &it.scoped_workflow).flat_map(|it| &it.groups);
+    if graph.is_some_and(|graph| graph.allow_main_reconfiguration)
+        || groups.any(|group| group.allow_leader_reconfiguration)
+    {
         warnings.push(
-            "Main cannot reconfigure the workflow: this version of SAR has no apply_workflow."
+            "Nobody can reconfigure the workflow: this version of SAR has no apply_workflow."
                 .into(),
         );
     }

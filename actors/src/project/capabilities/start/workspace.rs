@@ -4,17 +4,28 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sar_protocols::{Fault, OrFault, RunId, workflow::file::WorkflowFile};
+use sar_protocols::{Fault, OrFault, RunId, api::git::CommitId, workflow::file::WorkflowFile};
 use sar_runtime::{DataDir, files};
 
-use super::equipment::unpack_bundles;
+use super::{equipment::unpack_bundles, repository};
 use crate::{
     lease::{DirectoryLock, Input, MEMORY_FILE, copy_inputs},
+    project::RunSpec,
     services::Services,
 };
 
+/// What a run starts from.
+pub struct Files {
+    pub inputs: Vec<Input>,
+    pub source: Option<PathBuf>,
+    pub selection: Vec<String>,
+}
+
 pub struct Prepared {
     pub inputs: Vec<String>,
+    /// With Git, the first commit.
+    pub base: CommitId,
+    pub warnings: Vec<String>,
     /// Keeps other runs out until the run's own lease has the directory.
     pub lock: DirectoryLock,
 }
@@ -29,11 +40,11 @@ pub fn locate(chosen: Option<&Path>, run: RunId, data: &DataDir) -> Result<PathB
         }
         _ => chosen.canonicalize(),
     };
-    let real = real.or_fault(format_args!("use {} as the workspace", chosen.display()))?;
+    let real = real.or_fault(format_args!("use the folder {}", chosen.display()))?;
     if real.starts_with(data.path()) || data.path().starts_with(&real) {
         return Err(Fault::invalid(
             format!(
-                "the workspace {} overlaps the data directory {}",
+                "the folder {} overlaps the data directory {}",
                 real.display(),
                 data.path().display()
             ),
@@ -63,17 +74,16 @@ pub fn locate_script(command: &mut [String], workspace: &Path, folder: &Path) {
 }
 
 pub fn prepare(
-    root: &Path,
-    run: RunId,
-    inputs: &[Input],
+    spec: &RunSpec,
+    files: &Files,
     file: &WorkflowFile,
     services: &Services,
 ) -> Result<Prepared, Fault> {
-    let run_dir = services.dir.run(run);
+    let run_dir = services.dir.run(spec.id);
     let is_new = !run_dir.exists();
-    let unpacked =
-        unpack_bundles(file, &services.dir.bundles(run)).or_fault("unpack the workflow's bundles");
-    let prepared = unpacked.and_then(|()| fill(root, run, inputs, services));
+    let unpacked = unpack_bundles(file, &services.dir.bundles(spec.id))
+        .or_fault("unpack the workflow's bundles");
+    let prepared = unpacked.and_then(|()| fill(spec, files, services));
     if prepared.is_err() && is_new {
         // No record names this folder, and it holds nothing but copies.
         let _ = fs::remove_dir_all(run_dir);
@@ -81,12 +91,20 @@ pub fn prepare(
     prepared
 }
 
-fn fill(root: &Path, run: RunId, inputs: &[Input], services: &Services) -> Result<Prepared, Fault> {
+fn fill(
+    spec: &RunSpec,
+    Files { inputs, source, selection }: &Files,
+    services: &Services,
+) -> Result<Prepared, Fault> {
+    let (run, root, run_dir) = (spec.id, &spec.workspace, services.dir.run(spec.id));
     let creating = format!("create the workspace {}", root.display());
-    let run_dir = services.dir.run(run);
-    files::create_private_dir(&run_dir)
-        .and_then(|()| fs::create_dir_all(root))
-        .or_fault(&creating)?;
+    let (source, mut warnings) = ((source.as_deref(), &selection[..]), Vec::new());
+    files::create_private_dir(&run_dir).or_fault(&creating)?;
+    if spec.git.is_none() && source.0.is_some() {
+        let snapshot = repository::create(services, run, source, None, &mut warnings)?;
+        repository::unpack(services, run, &snapshot, root)?;
+    }
+    fs::create_dir_all(root).or_fault(&creating)?;
     let lock = services.ports.locks.try_lock(root, run)?.ok_or_else(|| {
         Fault::conflict(
             format!(
@@ -96,14 +114,19 @@ fn fill(root: &Path, run: RunId, inputs: &[Input], services: &Services) -> Resul
             "Wait for that run or cancel it (see `sarctl list`), or pick another --workspace.",
         )
     })?;
-    if root.starts_with(&run_dir) {
-        File::create(root.join(MEMORY_FILE)).or_fault(&creating)?;
-    }
-    let inputs = copy_inputs(inputs, root, &services.dir)?;
-    root.ancestors()
-        .skip(1)
-        .take(if root.starts_with(&run_dir) { 3 } else { 1 })
-        .try_for_each(files::sync)
-        .or_fault(&creating)?;
-    Ok(Prepared { inputs, lock })
+    let (inputs, base) = if spec.git.is_some() {
+        let overlay = run_dir.join("inputs");
+        fs::create_dir_all(&overlay).or_fault(&creating)?;
+        let inputs = copy_inputs(inputs, &overlay, &services.dir)?;
+        let base = repository::create(services, run, source, Some(&overlay), &mut warnings)?;
+        fs::remove_dir_all(overlay).map(|()| (inputs, base)).or_fault(&creating)?
+    } else {
+        if root.starts_with(&run_dir) && root.join(MEMORY_FILE).symlink_metadata().is_err() {
+            File::create(root.join(MEMORY_FILE)).or_fault(&creating)?;
+        }
+        (copy_inputs(inputs, root, &services.dir)?, CommitId::new())
+    };
+    let mut holders = root.parent().into_iter().chain(run_dir.ancestors().take(3));
+    holders.try_for_each(files::sync).or_fault(&creating)?;
+    Ok(Prepared { inputs, base, warnings, lock })
 }

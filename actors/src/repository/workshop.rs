@@ -1,0 +1,119 @@
+//! A Project's chores in progress. After each commit they are matched with what the state asks.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe};
+
+use futures_util::FutureExt;
+use sar_protocols::{Code, Fault};
+use sar_runtime::supervisor::Address;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    RepositoryEvent, Store,
+    chores::{Bench, Chore},
+    perform::Hand,
+};
+use crate::project::{Command, Halt, HaltKind, ProjectMessage, Run};
+
+pub enum Report {
+    /// A fact, and the chore goes on.
+    Progress(Chore, RepositoryEvent),
+    /// Without an event if it was called off.
+    Ended(Chore, Result<Option<RepositoryEvent>, Fault>),
+}
+
+pub struct Workshop {
+    store: Store,
+    project: Address<ProjectMessage>,
+    benches: BTreeMap<Bench, Occupant>,
+}
+
+struct Occupant {
+    chore: Chore,
+    called_off: CancellationToken,
+    /// Absent once it has failed. It then keeps its bench until the user resumes the run.
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+impl Workshop {
+    pub fn new(store: Store, project: Address<ProjectMessage>) -> Self {
+        Self { store, project, benches: BTreeMap::new() }
+    }
+
+    /// `is_dismissed` says that the run's Agents have no process left.
+    pub fn direct(&mut self, run: &Run, is_dismissed: bool) {
+        let is_quiet = is_dismissed
+            && self
+                .benches
+                .iter()
+                .all(|(bench, it)| *bench == Bench::Repository || it.task.is_none());
+        let wanted = run.chores(is_quiet);
+        self.benches.retain(|_, occupant| {
+            let is_wanted = wanted.contains(&occupant.chore);
+            if !is_wanted {
+                occupant.called_off.cancel();
+            }
+            is_wanted || occupant.task.is_some()
+        });
+        for chore in wanted {
+            if !self.benches.contains_key(&chore.job.bench()) {
+                self.benches.insert(chore.job.bench(), self.begin(run, chore));
+            }
+        }
+    }
+
+    /// What is to be journalled of a chore's report.
+    pub fn hear(&mut self, report: Report) -> Option<Command> {
+        let (chore, outcome) = match report {
+            Report::Progress(chore, event) => return Some(Command::Record(chore, event)),
+            Report::Ended(chore, outcome) => (chore, outcome),
+        };
+        match outcome {
+            Ok(event) => {
+                self.benches.remove(&chore.job.bench());
+                event.map(|event| Command::Record(chore, event))
+            }
+            Err(fault) => {
+                self.benches.entry(chore.job.bench()).and_modify(|occupant| occupant.task = None);
+                Some(Command::Halt(Halt {
+                    kind: HaltKind::GitRecovery,
+                    reason: format!("{fault}. {}", fault.hint),
+                }))
+            }
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn forgive(&mut self) {
+        self.benches.retain(|_, occupant| occupant.task.is_some());
+    }
+
+    fn begin(&self, run: &Run, chore: Chore) -> Occupant {
+        let (called_off, project) = (CancellationToken::new(), self.project.clone());
+        let hand = Hand {
+            store: self.store.clone(),
+            remote: run.repository.remote.clone(),
+            written: run.repository.written.clone(),
+            chore: chore.clone(),
+            called_off: called_off.clone(),
+            project: project.clone(),
+        };
+        let task = tokio::spawn(async move {
+            let outcome = AssertUnwindSafe(hand.perform()).catch_unwind().await;
+            let panicked = |_| {
+                Err(Fault::new(
+                    Code::HandlerError,
+                    "a Git operation panicked",
+                    "See private/sard.log.",
+                ))
+            };
+            project.tell(ProjectMessage::Chore(Box::new(Report::Ended(
+                hand.chore,
+                outcome.unwrap_or_else(panicked),
+            ))));
+        });
+        Occupant { chore, called_off, task: Some(AbortOnDropHandle::new(task)) }
+    }
+}
