@@ -2,6 +2,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use sar_actors::{
     Policy, Ports, Tree,
+    repository::git::Git,
     session::{Harness, process::Processes},
 };
 use sar_forge::StandardForges;
@@ -34,6 +35,7 @@ pub struct Config {
     /// Your own, by the name that workflows give as `harness`.
     pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
     pub disk: Arc<dyn Disk>,
+    pub git: Arc<dyn Git>,
 }
 
 impl Config {
@@ -47,6 +49,7 @@ impl Config {
             helper: crate::own_helper(),
             harnesses: BTreeMap::new(),
             disk: Arc::new(RealDisk),
+            git: Arc::new(Gitoxide),
         }
     }
 }
@@ -72,6 +75,7 @@ impl Runtime {
             helper,
             harnesses: own_harnesses,
             disk,
+            git,
         } = config;
         let (dir, lock, journal, secrets, processes) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
@@ -99,7 +103,7 @@ impl Runtime {
             harnesses,
             locks: Arc::new(KernelLocks(dir.clone())),
             processes,
-            git: Arc::new(Gitoxide),
+            git,
             forges: Arc::new(StandardForges::default()),
             providers: outbound.clone(),
             proxy_url: listeners

@@ -6,6 +6,7 @@ pub mod forge;
 mod gate;
 pub mod graphs;
 pub mod model;
+mod observed_git;
 pub mod processes;
 pub mod proxy;
 mod world;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use faulty_disk::{DiskFault, FaultyDisk};
 pub use gate::Gate;
+pub use observed_git::observe_git;
 pub use world::{Finished, World};
 
 /// The dummy key that every [`World`] has in its variable `KEY`.

@@ -61,8 +61,6 @@ pub trait Repository: Send + Sync {
     /// Whether `commit` is `tip` or one of its ancestors.
     fn holds(&self, tip: &CommitId, commit: &CommitId) -> Result<bool, Fault>;
 
-    fn have_same_tree(&self, one: &CommitId, other: &CommitId) -> Result<bool, Fault>;
-
     /// Writes a commit with these two parents, and moves no ref.
     fn merge(&self, target: &CommitId, work: &CommitId, by: &Authorship) -> Result<Merge, Fault>;
 

@@ -121,7 +121,10 @@ fn a_failure_holds_up_only_its_agent_and_climbs_from_leader_to_leader_to_main() 
     exhaust(&mut run, "b");
     assert_eq!(run.running(), "a lead");
 
-    assert_eq!(run.by("lead").stage(remedy(Remedy::Skip)).unwrap_err().code, Code::PermissionDenied);
+    assert_eq!(
+        run.by("lead").stage(remedy(Remedy::Skip)).unwrap_err().code,
+        Code::PermissionDenied
+    );
     run.finish_with(remedy(Remedy::Escalate)).by("chief").finish_with(remedy(Remedy::Escalate));
     assert!(run.by("main").stage(remedy(Remedy::Escalate)).is_err());
     assert_eq!(&*run.wake().incident.as_ref().unwrap().agent, "b");
@@ -190,7 +193,8 @@ fn a_message_reaches_main_at_the_next_safe_point_and_the_group_goes_on() {
 
 #[test]
 fn main_may_end_a_group_by_routing_elsewhere() {
-    let team = Group { id: "team", leader: "lead", entry: "a", edges: &["a => a2", "a2@a => finish"] };
+    let team =
+        Group { id: "team", leader: "lead", entry: "a", edges: &["a => a2", "a2@a => finish"] };
     let mut run = planned(grouped(&["team => solo", "solo => main"], "main", &[team]));
     run.send(SendMode::Wait).finish().by("main").finish_with(route_to("solo"));
 

@@ -11,8 +11,8 @@ use sar_protocols::{
     Timestamp, TurnId,
     api::{
         Artifact, SendMode, Status, Usage,
- groups::{GroupDecision, Remedy},
         control::{Display, DisplayItem, ObjectKind, ObjectRef, StatePatch},
+        groups::{GroupDecision, Remedy},
     },
 };
 use sar_runtime::{
@@ -22,7 +22,9 @@ use sar_runtime::{
 use sar_testkit::graphs::{Group, grouped};
 use serde_json::{Value, json};
 
-use crate::simulation::{ask, complete, conclude, decision, epoch, graph, looping, plan, remedy, route_to, spec};
+use crate::simulation::{
+    ask, complete, conclude, decision, epoch, graph, looping, plan, remedy, route_to, spec,
+};
 
 const STREAM: StreamId = StreamId(9);
 
@@ -58,13 +60,31 @@ fn teams() -> impl Strategy<Value = Value> {
         let line = |n: usize, node: &str, agents: &[&str], next: &str| {
             format!("{node}@{} {} {next}", picks[n].get(agents), if flags[n] { "=>" } else { "->" })
         };
-        let outer = [line(0, "o1", &["a", "b", "lead"], "sub"), line(1, "o2", &["a", "b"], "finish"), line(2, "sub", &["inner"], "o2")];
+        let outer = [
+            line(0, "o1", &["a", "b", "lead"], "sub"),
+            line(1, "o2", &["a", "b"], "finish"),
+            line(2, "sub", &["inner"], "o2"),
+        ];
         let inner = [line(3, "i1", &["a", "b"], "i2"), line(4, "i2", &["a", "b"], "finish")];
         let leader = *picks[5].get(&["main", "chief", "lead"]);
-        let mut document = grouped(&["outer -> solo main", "solo => main"], "main", &[
-            Group { id: "outer", leader: if flags[5] { "main" } else { "chief" }, entry: "o1 sub", edges: &outer.each_ref().map(|it| &**it) },
-            Group { id: "inner", leader, entry: "i1 i2", edges: &inner.each_ref().map(|it| &**it) },
-        ]);
+        let mut document = grouped(
+            &["outer -> solo main", "solo => main"],
+            "main",
+            &[
+                Group {
+                    id: "outer",
+                    leader: if flags[5] { "main" } else { "chief" },
+                    entry: "o1 sub",
+                    edges: &outer.each_ref().map(|it| &**it),
+                },
+                Group {
+                    id: "inner",
+                    leader,
+                    entry: "i1 i2",
+                    edges: &inner.each_ref().map(|it| &**it),
+                },
+            ],
+        );
         let roster = document["orchestration"]["agents"].as_array().unwrap();
         if roster.contains(&json!({"name": "a"})) {
             document["agents"] = json!({"a": {"decisionBy": "agent"}});
@@ -115,7 +135,7 @@ fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
     Some(match kind {
         0..=24 => end(Ending::Completed { handoff: "handoff 一 ".repeat(pick.index(400)).into() }),
         25..=29 => stage(route_to(pick.get::<&str>(&targets))),
- 30..=44 | 90.. => stage(expected(run, turn, pick)?),
+        30..=44 | 90.. => stage(expected(run, turn, pick)?),
         45..=47 => stage(complete()),
         48 => stage(ask()),
         49..=50 => stage(Action::Publish(artifact(turn))),

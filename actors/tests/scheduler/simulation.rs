@@ -11,7 +11,7 @@ use sar_protocols::{
     api::{
         SendMode, Snapshot, Wake,
         control::{CompleteProject, RequestUser, RouteToAgent},
-groups::Remedy,
+        groups::Remedy,
     },
     workflow,
 };
@@ -192,4 +192,3 @@ impl Simulation {
         self.run.full_status(self.now).phase
     }
 }
-

@@ -112,8 +112,8 @@ fn mistakes_name_their_cause_and_cure_and_leave_nothing_behind() {
     run(mistyped, &["-r", "x"]).says("`pyhton3`, which is not on the PATH");
     run(json!({}), &["-r", "x"]).says("sarctl gateway add");
     run(json!({}), &["-r", "x", "--harness", "codx"]).says("Did you mean `codex`?");
-    let unbuilt =
-        run(json!({"searchTree": {"root": {"name": "x"}}}), &["-r", "x", "--json"]).says("search tree");
+    let unbuilt = run(json!({"searchTree": {"root": {"name": "x"}}}), &["-r", "x", "--json"])
+        .says("search tree");
     assert_eq!(unbuilt.json()["error"]["code"], "unsupported");
 
     world.sarctl(&["status", "zz"]).exits(2).says("sarctl list");

@@ -12,6 +12,7 @@ mod disk_faults;
 mod forge_logins;
 mod forges;
 mod gateway;
+mod git;
 mod layering;
 mod proxy;
 mod steering;

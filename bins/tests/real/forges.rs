@@ -6,7 +6,7 @@ use sar_protocols::Code;
 use sar_testkit::forge::{Driver, Gitea, LOGIN, Login, TestForge, failure};
 
 /// Tests that overlap share one, since it is slow to start.
-fn gitea() -> Arc<Gitea> {
+pub fn gitea() -> Arc<Gitea> {
     static RUNNING: Mutex<Weak<Gitea>> = Mutex::new(Weak::new());
     let mut running = RUNNING.lock().unwrap();
     let gitea = running.upgrade().unwrap_or_else(|| Arc::new(Gitea::start()));

@@ -2,10 +2,17 @@
 
 use std::path::PathBuf;
 
-use sar_testkit::model::{INPUT_TOKENS, OUTPUT_TOKENS, Reply, ScriptedModel};
+use sar_testkit::{
+    World,
+    model::{INPUT_TOKENS, OUTPUT_TOKENS, Reply, ScriptedModel},
+};
 use serde_json::json;
 
-use crate::{KEY, Subject, world};
+use crate::{
+    KEY, Subject,
+    collaboration::{deliver, managing},
+    say, shell,
+};
 
 fn sample(name: &str) -> String {
     let folder =
@@ -13,15 +20,52 @@ fn sample(name: &str) -> String {
     folder.join(name).to_str().unwrap().into()
 }
 
+/// Runs it unchanged on Codex, each member doing `work`, and exports it to `exported/`.
+fn run_with_git(name: &str, work: fn(&str) -> Vec<Reply>) -> World {
+    let model = ScriptedModel::start(move |request| {
+        let inbox = request.inbox();
+        request.next_of(&managing(&inbox).unwrap_or_else(|| work(inbox["agent"].as_str().unwrap())))
+    });
+    let world = Subject::named("codex").world(&model, &[]);
+    world.write("workspace/code.py", "print(1)\n");
+    let status = world.json(&["run", &sample(name), "-r", "Work.", "--source", "workspace"]);
+    assert_eq!((&status["status"], &status["turns"]), (&json!("completed"), &json!(7)));
+    world.sarctl(&["export", status["id"].as_str().unwrap(), "exported"]).exits(0);
+    assert_eq!(world.lines("../exported/code.py"), ["print(1)"]);
+    world
+}
+
 #[test]
-#[ignore = "needs the samples: run .ci/real"]
-fn all_samples_validate_and_those_with_groups_are_refused_by_name() {
-    let world = world();
-    world.sarctl(&["validate", &sample("01-ahe-evolve.json")]).exits(0);
-    for name in ["main-runtime.json", "parallel-git-review.json"] {
-        world.sarctl(&["validate", &sample(name)]).exits(0);
-        world.sarctl(&["run", &sample(name), "-r", "x"]).exits(2).says("Git collaboration, groups");
-    }
+#[ignore = "needs the samples and Codex: run .ci/real"]
+fn the_research_sample_reviews_what_was_merged_before() {
+    let world = run_with_git("main-runtime.json", |agent| {
+        let work = if agent == "review" { "cp result.md review.md" } else { "echo 42 > result.md" };
+        vec![shell(work), deliver(), say()]
+    });
+    assert_eq!(world.lines("../exported/review.md"), ["42"]);
+}
+
+#[test]
+#[ignore = "needs the samples and Codex: run .ci/real"]
+fn the_parallel_sample_delivers_both_audits_by_the_tools_that_it_names() {
+    let world = run_with_git("parallel-git-review.json", |agent| {
+        let path = format!("audits/{}.md", agent.trim_end_matches("_audit"));
+        vec![
+            shell(&format!("mkdir audits; echo {agent} > {path}")),
+            Reply::Control("git_stage", json!({"paths": [path]})),
+            Reply::Control("git_commit", json!({"message": "Add an audit"})),
+            Reply::Control("git_push", json!({"callId": "push"})),
+            Reply::Control(
+                "github_create_pr",
+                json!({"callId": "open", "title": "Audit", "body": ""}),
+            ),
+            Reply::Control("github_merge_pr", json!({"callId": "merge"})),
+            Reply::Control("finish_task", json!({"callId": "finish"})),
+            say(),
+        ]
+    });
+    assert_eq!(world.lines("../exported/audits/code.md"), ["code_audit"]);
+    assert_eq!(world.lines("../exported/audits/contract.md"), ["contract_audit"]);
 }
 
 #[test]

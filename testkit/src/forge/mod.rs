@@ -44,3 +44,8 @@ pub trait TestForge {
         Browser::default().call(method, &url, self.token(), body)
     }
 }
+
+/// Opens the address as the user's browser would.
+pub fn visit(url: &str) {
+    assert!(Browser::default().get(url).is_success, "{url} cannot be opened");
+}

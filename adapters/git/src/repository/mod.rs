@@ -124,12 +124,6 @@ impl Repository for Bare {
         })
     }
 
-    fn have_same_tree(&self, one: &CommitId, other: &CommitId) -> Outcome<bool> {
-        self.run("compare commits of", |objects| {
-            Ok(tree_of(objects, one)? == tree_of(objects, other)?)
-        })
-    }
-
     fn merge(&self, target: &CommitId, work: &CommitId, by: &Authorship) -> Outcome<Merge> {
         self.run("merge in", |objects| {
             let parents = [history::find(objects, target)?, history::find(objects, work)?];

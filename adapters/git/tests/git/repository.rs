@@ -68,7 +68,6 @@ fn a_merge_follows_renames_and_attributes_as_git_does_and_repeats_itself() {
     assert_eq!(world.bare.git(&format!("rev-parse {merged}^@")), format!("{ours}\n{theirs}"));
     assert_eq!(world.show(&merged, "verse"), POEM.replace("six", "6").trim_end());
     assert_eq!(world.show(&merged, "d/log"), "0\nann\nbob");
-    assert!(!world.repository.have_same_tree(&merged, &ours).unwrap());
     assert_eq!(world.repository.head(MAIN).unwrap(), Some(world.first.clone()));
     world.bare.fsck();
 }
