@@ -245,5 +245,6 @@ fn a_rejected_key_needs_the_user_at_once_and_is_kept_from_every_child_and_file()
     world.json(&["gateway", "edit", "g", "--key-env", "NEW_KEY"]);
     world.json(&["resume", &run]);
     world.wait(&run, 0);
+    world.sarctl(&["export", &run, "exported"]).exits(0);
     world.assert_nowhere(KEY);
 }

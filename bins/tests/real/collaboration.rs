@@ -56,7 +56,7 @@ fn all_four_harnesses_work_side_by_side_and_deliver_to_gitea() {
         json!({"b": {"harness": "claude-code"}, "c": {"harness": "pi"}, "d": {"harness": "dsh"}});
     workflow["git"] = json!({"enabled": true, "check": ["git", "diff", "--check", "HEAD~1"]});
     let run = world.start_run_with(&workflow, &["--account", LOGIN, "--repository", "four"]);
-    world.await_event(&run, "group.completed");
+    world.await_event(&run, "collaboration.group.completed");
     let status = world.wait(&run, 0);
 
     let api = |path: &str| gitea.api("GET", &format!("repos/{LOGIN}/four{path}"), None).unwrap();
