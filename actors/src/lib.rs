@@ -2,6 +2,7 @@
 //! rules, the actor that performs the effects, its ports and its capabilities.
 
 pub mod agent;
+pub mod experiment;
 mod identity;
 pub mod lease;
 pub mod project;

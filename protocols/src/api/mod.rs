@@ -3,6 +3,7 @@
 pub mod account;
 pub mod control;
 pub mod delivery;
+pub mod experiments;
 mod funnel;
 mod gateway;
 pub mod git;

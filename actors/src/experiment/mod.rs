@@ -1,0 +1,3 @@
+//! Experiments: jobs that outlast a turn, and the monitors that follow them.
+
+pub mod backend;
