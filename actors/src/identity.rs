@@ -52,6 +52,9 @@ pub const RECONCILE: Permission = Permission::new("reconcile", "Only Main can, i
 pub const DELIVER: Permission =
     Permission::new("deliver", "It takes a turn whose Inbox has a `git.target`.");
 
+pub const EXPERIMENT: Permission =
+    Permission::new("experiment", "It takes a Worker with `experimentMcp`, in a task of its own.");
+
 pub const BORROW_MODEL: Permission = Permission {
     is_also_operators: true,
     ..Permission::new(
@@ -147,6 +150,7 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
                     matches!(task.role, Role::Usual | Role::Integrate),
                 ))
                 .chain((task.role == Role::Manage && !agent.is_main()).then_some(REFER))
+                .chain(experiments(agent, &run.spec).filter(|_| task.wake.is_none()))
                 .chain((!run.spec.is_modelled(agent)).then_some(BORROW_MODEL))
                 .collect(),
             role,
@@ -191,6 +195,10 @@ fn with_git(
         .filter_map(move |(permission, is_held)| (has_git && is_held).then_some(permission))
 }
 
+fn experiments(agent: &Name, spec: &RunSpec) -> Option<Permission> {
+    spec.workflow.agents[agent].has_experiments.then_some(EXPERIMENT)
+}
+
 fn role(agent: &Name, spec: &RunSpec) -> Grant {
     let workflow = &spec.workflow;
     let scopes = [&workflow.root].into_iter().chain(workflow.groups.values());
@@ -198,6 +206,7 @@ fn role(agent: &Name, spec: &RunSpec) -> Grant {
         scopes.flat_map(|scope| scope.nodes.iter().map(move |(id, node)| (scope, id, node)));
     let own: Vec<_> = nodes.filter(|(_, _, node)| node.agent() == Some(agent)).collect();
     let mut held = vec![WORK];
+    held.extend(experiments(agent, spec));
     held.extend(with_git(agent, spec, !own.is_empty()));
     if workflow.leads(agent) {
         held.extend([ROUTE, PLAN, CONCLUDE, COORDINATE]);

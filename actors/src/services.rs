@@ -1,10 +1,14 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
-use sar_protocols::{Code, Fault};
+use sar_protocols::{
+    Code, Fault,
+    text::{clip, join},
+};
 use sar_runtime::{DataDir, Secrets, journal::Journal, supervisor::Address};
 
 use crate::{
+    experiment::backend::Backend,
     lease::DirectoryLocks,
     repository::{Repositories, forge::Forges, git::Git},
     session::{Harness, process::Processes},
@@ -46,6 +50,8 @@ pub struct Ports {
     pub locks: Arc<dyn DirectoryLocks>,
     /// Absent where no helper can keep them.
     pub processes: Option<Arc<dyn Processes>>,
+    /// Those that the operator allows, by name. The first is the default.
+    pub backends: Vec<(String, Arc<dyn Backend>)>,
     pub git: Arc<dyn Git>,
     pub forges: Arc<dyn Forges>,
     pub providers: Arc<dyn Providers>,
@@ -54,6 +60,21 @@ pub struct Ports {
 }
 
 impl Ports {
+    pub(crate) fn backend(&self, name: Option<&str>) -> Result<&(String, Arc<dyn Backend>), Fault> {
+        let found = self.backends.iter().find(|(known, _)| name.is_none_or(|name| name == known));
+        found.ok_or_else(|| {
+            let known = join(self.backends.iter().map(|(name, _)| name));
+            Fault::new(
+                Code::Unsupported,
+                format!(
+                    "the operator has not allowed the backend `{}`",
+                    clip(name.unwrap_or("local"), 80)
+                ),
+                format!("sard --backends has: {known}."),
+            )
+        })
+    }
+
     pub(crate) fn processes(&self) -> Result<&Arc<dyn Processes>, Fault> {
         self.processes.as_ref().ok_or_else(|| {
             Fault::new(

@@ -5,10 +5,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 use sar_protocols::{RunId, TaskId, Timestamp};
+use tokio::sync::Notify;
 
 use crate::{Policy, project::Claim};
 
-pub struct Slots(Mutex<Ledger>);
+pub struct Slots {
+    ledger: Mutex<Ledger>,
+    opening: Notify,
+}
 
 struct Ledger {
     /// For Workers, then for Main.
@@ -42,37 +46,49 @@ impl Slots {
             held: 0,
             queue: BTreeSet::new(),
         });
-        Self(Mutex::new(Ledger { pools, runs: HashMap::new(), is_open: false }))
+        Self {
+            ledger: Mutex::new(Ledger { pools, runs: HashMap::new(), is_open: false }),
+            opening: Notify::new(),
+        }
     }
 
     pub fn close(&self) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         ledger.is_open = false;
         ledger.runs.clear();
         ledger.pools.iter_mut().for_each(|pool| (pool.held, pool.queue) = Default::default());
     }
 
     pub fn open(&self) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         ledger.is_open = true;
         ledger.grant(None);
+        self.opening.notify_waiters();
+    }
+
+    /// Returns once every live run has said what it holds.
+    pub async fn opened(&self) {
+        let opening = self.opening.notified();
+        if !self.ledger.lock().is_open {
+            opening.await;
+        }
     }
 
     /// `wake` is called when a claim of the run that had to queue is granted.
     pub fn join(&self, run: RunId, wake: impl Fn() + Send + 'static) {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         let claims = ledger.runs.remove(&run).map(|earlier| earlier.claims).unwrap_or_default();
         ledger.runs.insert(run, Claimant { claims, wake: Box::new(wake) });
     }
 
     pub fn leave(&self, run: RunId) {
         self.claim(run, Vec::new());
-        self.0.lock().runs.remove(&run);
+        self.ledger.lock().runs.remove(&run);
     }
 
     /// Replaces the run's claims, and returns the tasks that hold a slot.
     pub fn claim(&self, run: RunId, claims: Vec<Claim>) -> Vec<TaskId> {
-        let mut ledger = self.0.lock();
+        let mut ledger = self.ledger.lock();
         let Ledger { pools, runs, .. } = &mut *ledger;
         let Some(claimant) = runs.get_mut(&run) else { return Vec::new() };
 

@@ -21,6 +21,7 @@
 //! }
 //! ```
 
+mod backends;
 pub mod cli;
 mod runtime;
 
@@ -29,6 +30,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+pub use backends::{BackendKind, Backends};
 pub use runtime::{Config, Runtime};
 pub use sar_actors::{Policy, session};
 pub use sar_client::Client;

@@ -21,6 +21,8 @@ use sar_runtime::{
 use sar_server::{Listeners, Server};
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::Backends;
+
 pub struct Config {
     pub data_dir: PathBuf,
     /// A port for the HTTP API, beside the socket in the data directory.
@@ -29,6 +31,7 @@ pub struct Config {
     pub adopt_host: bool,
     pub policy: Policy,
     pub keepers: KeeperOptions,
+    pub backends: Backends,
     /// An executable that calls [`crate::helper_main`]: by default this one, if it did.
     /// Without one, only the harnesses in `harnesses` exist.
     pub helper: Option<PathBuf>,
@@ -46,6 +49,7 @@ impl Config {
             adopt_host: false,
             policy: Policy::default(),
             keepers: KeeperOptions::default(),
+            backends: Backends::default(),
             helper: crate::own_helper(),
             harnesses: BTreeMap::new(),
             disk: Arc::new(RealDisk),
@@ -72,12 +76,13 @@ impl Runtime {
             adopt_host,
             policy,
             keepers,
+            backends,
             helper,
             harnesses: own_harnesses,
             disk,
             git,
         } = config;
-        let (dir, lock, journal, secrets, processes) = blocking(move || {
+        let (dir, lock, journal, secrets, mut keepers) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
             let journal = Journal::open(&dir.journal(), disk)?;
             let secrets = Arc::new(Secrets::open(&dir)?);
@@ -89,10 +94,16 @@ impl Runtime {
                     keepers,
                 )
             });
-            let processes = keepers.transpose()?.map(|it| Arc::new(it) as Arc<dyn Processes>);
-            Ok::<_, Fault>((dir, lock, journal, secrets, processes))
+            let keepers = keepers.transpose()?;
+            Ok::<_, Fault>((dir, lock, journal, secrets, keepers))
         })
         .await?;
+        if let (Some(keepers), Some(cluster), Some(address)) =
+            (&mut keepers, backends.allocator(), &backends.cluster_listen)
+        {
+            keepers.place_on(cluster, address).await?;
+        }
+        let processes = keepers.map(|it| Arc::new(it) as Arc<dyn Processes>);
         let standard = processes.as_ref().map(|it| sar_harness::standard(it, &dir.harnesses()));
         let mut harnesses = standard.unwrap_or_default();
         harnesses.extend(own_harnesses);
@@ -102,6 +113,7 @@ impl Runtime {
         let ports = Ports {
             harnesses,
             locks: Arc::new(KernelLocks(dir.clone())),
+            backends: backends.connect(processes.as_ref()),
             processes,
             git,
             forges: Arc::new(StandardForges::default()),

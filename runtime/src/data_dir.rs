@@ -76,6 +76,10 @@ impl DataDir {
         self.run(run).join("repository.git")
     }
 
+    pub fn experiments(&self, run: RunId) -> PathBuf {
+        self.run(run).join("experiments")
+    }
+
     /// The skills and MCP servers that a run's workflow carries.
     pub fn bundles(&self, run: RunId) -> PathBuf {
         self.run(run).join("bundles")

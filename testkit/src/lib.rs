@@ -1,6 +1,7 @@
 //! Tools for testing SAR from outside. They panic when something is amiss.
 
 pub mod crash;
+pub mod experiments;
 mod faulty_disk;
 pub mod forge;
 mod gate;

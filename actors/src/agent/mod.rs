@@ -4,4 +4,4 @@ mod actor;
 mod state;
 
 pub(crate) use actor::{AgentActor, AgentMessage};
-pub use state::{AgentEvent, AgentState, Role, Task, TaskOutcome};
+pub use state::{AgentEvent, AgentState, Deferral, Role, Task, TaskOutcome};

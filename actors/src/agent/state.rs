@@ -8,6 +8,7 @@ use sar_protocols::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    experiment::ExperimentId,
     project::PathId,
     session::{Failure, FailureKind},
 };
@@ -135,12 +136,24 @@ pub enum AgentEvent {
     Unblocked {
         notice: Text,
     },
+    /// Its task waits for experiments, without a slot or a process.
+    Deferred(Deferral),
+    Woken {
+        notice: Text,
+    },
     /// The user has resumed the run, so the count of failures starts again.
     Forgiven,
     TaskEnded {
         task: TaskId,
         outcome: TaskOutcome,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deferral {
+    pub ids: Vec<ExperimentId>,
+    pub context: Option<Text>,
+    pub check_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,6 +185,9 @@ pub struct Progress {
     /// One of its turns has ended with a handoff.
     pub has_reported: bool,
     pub is_blocked: bool,
+    pub deferral: Option<Deferral>,
+    /// That of its last deferral.
+    pub context: Option<Text>,
     /// What the next attempt is told about the last one.
     pub notice: Option<Text>,
 }
@@ -193,6 +209,7 @@ impl AgentState {
         self.task().is_some()
             && self.progress.turn.is_none()
             && !self.progress.is_blocked
+            && self.progress.deferral.is_none()
             && self.progress.retry_at.is_none_or(|at| at <= now)
     }
 
@@ -292,6 +309,14 @@ impl AgentState {
             AgentEvent::Unblocked { notice } => {
                 progress.forgive();
                 (progress.is_blocked, progress.notice) = (false, Some(notice.clone()));
+            }
+            AgentEvent::Deferred(deferral) => {
+                progress.context = deferral.context.clone().or(progress.context.take());
+                (progress.deferral, progress.has_reported) = (Some(deferral.clone()), false);
+            }
+            AgentEvent::Woken { notice } => {
+                (progress.deferral, progress.notice, progress.since) =
+                    (None, Some(notice.clone()), at)
             }
             AgentEvent::Forgiven => progress.forgive(),
             AgentEvent::TaskEnded { .. } => {

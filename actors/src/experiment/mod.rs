@@ -1,3 +1,12 @@
 //! Experiments: jobs that outlast a turn, and the monitors that follow them.
 
 pub mod backend;
+mod describe;
+mod files;
+mod monitor;
+pub mod rules;
+mod state;
+mod watch;
+
+pub use self::state::{Entry, ExperimentEvent, ExperimentId, Experiments};
+pub(crate) use self::{describe::describe, files::read_log, monitor::job_of, watch::Watch};

@@ -83,6 +83,23 @@ impl Workspace {
         ))
     }
 
+    /// When it was written, and its content.
+    pub fn read_small(&self, path: &str, max_bytes: u64) -> Result<(Timestamp, Vec<u8>), Fault> {
+        let (file, mut content) = (self.open_to_read(path.as_ref())?, Vec::new());
+        let modified = (&file)
+            .take(max_bytes + 1)
+            .read_to_end(&mut content)
+            .and_then(|_| file.metadata()?.modified());
+        let age = modified.or_fault(format_args!("read {path}"))?.duration_since(UNIX_EPOCH);
+        if content.len() as u64 > max_bytes {
+            return Err(Fault::invalid(
+                format!("{path} is larger than {} KiB", max_bytes >> 10),
+                "Shorten it.",
+            ));
+        }
+        Ok((Timestamp(0) + age.unwrap_or_default(), content))
+    }
+
     /// Where an append would start.
     pub fn end_of(&self, path: &str) -> Result<u64, Fault> {
         match self.open_file(path, OpenOptions::new().read(true)) {

@@ -16,6 +16,7 @@ use super::{
     state::Stage,
 };
 use crate::{
+    experiment::{ExperimentId, Watch},
     identity::ActingTurn,
     lease::{LeaseActor, LeaseMessage, Workspace},
     repository::{self, Report, Store, Workshop},
@@ -58,6 +59,7 @@ pub enum ProjectMessage {
     AgentBroken(Name, String),
     RestartAgent(Name),
     RestartLease,
+    RestartMonitor(ExperimentId),
     /// Something outside has changed, such as a slot coming free.
     Tick,
 }
@@ -69,6 +71,7 @@ pub struct Project {
     id: RunId,
     run: Durable<Run>,
     crew: Crew,
+    watch: Watch,
     /// For a run with Git.
     workshop: Option<Workshop>,
     /// The turns that have ended, and whose ends are not journalled yet.
@@ -91,6 +94,7 @@ impl Supervised for Project {
     ) -> Result<Self, Fault> {
         let mut run = Durable::<Run>::load(&services.journal, runs::stream(id))?;
         let crew = Crew::new(services.clone(), myself.clone(), run.state());
+        let watch = Watch::new(services.clone(), myself.clone(), run.state());
         let awaits_command = !runs::is_live(&services.journal, id)?;
         let summary = run.state().summary();
         if services.journal.entry(&runs::summary_key(id))?.as_ref() != Some(&summary) {
@@ -114,6 +118,7 @@ impl Supervised for Project {
             id,
             run,
             crew,
+            watch,
             workshop,
             inspections,
             lease,
@@ -186,6 +191,7 @@ impl Supervised for Project {
             ProjectMessage::AgentBroken(name, cause) => self.crew.give_up(name, cause),
             ProjectMessage::RestartAgent(name) => self.crew.end_backoff(name),
             ProjectMessage::RestartLease => self.lease.end_backoff(),
+            ProjectMessage::RestartMonitor(id) => self.watch.end_backoff(id),
             ProjectMessage::Tick if self.awaits_command => return Ok(()),
             ProjectMessage::Tick => {}
         }
@@ -198,6 +204,7 @@ impl Supervised for Project {
             self.has_workspace = false;
             self.lease.failed(cause, &self.myself, ProjectMessage::RestartLease);
         } else {
+            self.watch.exited(child, &cause);
             self.crew.agent_exited(child, cause);
         }
         self.halt_if_given_up().await
@@ -222,6 +229,7 @@ impl Project {
             }
             Some(Command::Resume | Command::Cancel { .. }) => {
                 self.crew.forgive();
+                self.watch.forgive();
                 self.lease.forgive();
                 self.workshop.iter_mut().for_each(Workshop::forgive);
             }
@@ -269,8 +277,11 @@ impl Project {
         }
         let run = self.run.state();
         self.crew.instruct(run, decided_at).await;
-        let is_dismissed =
-            run.stage != Stage::Open && run.open_turns.is_empty() && self.crew.is_dismissed();
+        self.watch.direct(run).await;
+        let is_dismissed = run.stage != Stage::Open
+            && run.open_turns.is_empty()
+            && self.crew.is_dismissed()
+            && !run.experiments.is_cancelling();
         if let Some(workshop) = &mut self.workshop {
             workshop.direct(run, is_dismissed);
         }
@@ -328,7 +339,9 @@ impl Project {
     async fn halt_if_given_up(&mut self) -> Result<(), Fault> {
         let lease_failure =
             || self.lease.given_up().map(|cause| format!("the workspace cannot be held: {cause}"));
-        if let Some(reason) = self.crew.failure().or_else(lease_failure) {
+        if let Some(reason) =
+            self.crew.failure().or_else(|| self.watch.failure()).or_else(lease_failure)
+        {
             self.decide(
                 Some(Command::Halt(Halt { kind: HaltKind::ActorRecovery, reason })),
                 Timestamp::now(),
@@ -344,6 +357,10 @@ impl Project {
             let _ = lease.ask(LeaseMessage::Unlock).await;
         }
         self.decide(Some(Command::Settle), Timestamp::now())?;
+        if self.run.state().experiments.unfinished().next().is_some() {
+            // It has been told to keep them, and stays to record their results.
+            return self.run.commit().await;
+        }
         let summary = self.run.state().summary();
         runs::enlist(self.run.batch(), &summary, false);
         self.run.snapshot();

@@ -162,10 +162,13 @@ fn duty(run: &Run, name: &Name, agent: &AgentState, now: Timestamp) -> Duty {
         None if run.stage != Stage::Open => Duty::Dismiss,
         None => {
             let session = run.sessions.of(name, agent.task().map(|task| task.id));
-            let resident = session.and_then(|session| session.checkpoint.resident);
+            let deferral = agent.progress.deferral.as_ref();
+            let resident =
+                session.and_then(|it| it.checkpoint.resident).filter(|_| deferral.is_none());
+            let due = deferral.map_or(agent.progress.retry_at, |deferral| deferral.check_at);
             Duty::Rest {
                 resident: resident.map(|it| it.launched_by),
-                wake_at: agent.progress.retry_at.filter(|at| *at > now),
+                wake_at: due.filter(|at| *at > now),
             }
         }
     }

@@ -27,6 +27,7 @@ pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> ap
         | "collaboration.task.failed"
         | "agent.delivery.requested"
         | "git.waiting"
+        | "experiment.outage"
         | "budget.exhausted"
         | "invocation.waiting"
         | "agent.repair.requested" => Level::Warning,
@@ -111,6 +112,7 @@ fn of_run(event: &Event) -> Description {
         Event::Redirected { directive } => plain("main.assignment.committed", directive),
         Event::Skipped { handoff, .. } => plain("collaboration.task.skipped", handoff),
         Event::Repository(event) => crate::repository::describe(event),
+        Event::Experiment { id, event } => crate::experiment::describe(*id, event),
         Event::StatusChanged { status, need } => {
             ("project.status", status.to_string(), json!({"status": status, "needsUser": need}))
         }
@@ -170,6 +172,7 @@ fn of_run(event: &Event) -> Description {
             let (kind, how) = match outcome {
                 TurnOutcome::Completed => ("agent.completed", "completed"),
                 TurnOutcome::Undelivered => ("agent.completed", "ended with work to deliver"),
+                TurnOutcome::Deferred => ("agent.completed", "ended to wait for experiments"),
                 TurnOutcome::Failed => ("agent.failed", "failed"),
                 TurnOutcome::Interrupted => ("agent.interrupted", "was stopped"),
             };
@@ -319,6 +322,12 @@ fn of_agent(event: &AgentEvent) -> Description {
         AgentEvent::Unblocked { notice } => {
             ("collaboration.task.retried", notice.to_string(), json!({}))
         }
+        AgentEvent::Deferred(deferral) => (
+            "agent.deferred",
+            format!("Waits for {}", sar_protocols::text::join(deferral.ids.iter().take(20))),
+            json!({"experiment_ids": Vec::from_iter(deferral.ids.iter().map(ToString::to_string)), "checkAt": deferral.check_at}),
+        ),
+        AgentEvent::Woken { notice } => ("agent.woken", notice.to_string(), json!({})),
         AgentEvent::Forgiven => {
             ("agent.retries.reset", "Its attempts count from zero again".into(), json!({}))
         }
@@ -348,6 +357,7 @@ fn of_decision(decision: &Decision) -> (String, Value) {
         Decision::Coordinate(remedy) => {
             (format!("{}: {}", remedy.operation, remedy.rationale), json!(remedy))
         }
+        Decision::Defer(defer) => ("Waits for experiments".into(), json!(defer)),
         Decision::Refer(request) => (format!("Turns to Main: {}", request.reason), json!(request)),
     }
 }

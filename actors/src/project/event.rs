@@ -9,6 +9,7 @@ use sar_protocols::{
         Artifact, Budget, CancelActor, CancelReason, LoopCounters, Need, Status, Text, Usage,
         UserMessage, Wake,
         control::{CompleteProject, Display, FinishTask, RequestUser, RouteToAgent, StatePatch},
+        experiments::Defer,
         groups::{
             AssignGroupTasks, CompleteGroup, CoordinateGroupTask, RequestGroupIntegration,
             StateRequest,
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{Exhaustion, GroupRun, OpenRequest, PathId, RunSpec};
 use crate::{
     agent::AgentEvent,
+    experiment::{ExperimentEvent, ExperimentId},
     lease::LeaseEvent,
     repository::RepositoryEvent,
     session::{Failure, SessionEvent},
@@ -74,6 +76,10 @@ pub enum Event {
     },
     Lease(LeaseEvent),
     Repository(RepositoryEvent),
+    Experiment {
+        id: ExperimentId,
+        event: ExperimentEvent,
+    },
 
     /// `messages` is how many of the pending ones this turn is shown.
     TurnOpened {
@@ -204,6 +210,8 @@ pub enum TurnOutcome {
     Completed,
     /// What it has staged waits for a turn that delivers.
     Undelivered,
+    /// What it has published waits for the turn that the experiments wake.
+    Deferred,
     Failed,
     Interrupted,
 }
@@ -233,6 +241,7 @@ pub enum Decision {
     Conclude(CompleteGroup),
     Coordinate(CoordinateGroupTask),
     Refer(StateRequest),
+    Defer(Defer),
 }
 
 /// Why a run has stopped by itself. Resuming lifts it.
@@ -286,6 +295,7 @@ impl Decision {
             Self::Conclude(_) => "complete_group",
             Self::Coordinate(_) => "coordinate_group_task",
             Self::Refer(_) => "state_request_main",
+            Self::Defer(_) => "experiment_defer",
         }
     }
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use sar_protocols::{
     Name, TurnId,
-    api::{Brief, Inbox, Text, WakeReason, delivery::GitBrief, groups::GroupBrief},
+    api::{
+        Brief, Inbox, Text, WakeReason, delivery::GitBrief, experiments::Experiment,
+        groups::GroupBrief,
+    },
 };
 
 use super::{Run, RunSpec};
@@ -12,6 +15,8 @@ use crate::{
     agent::{Role, Task},
     repository::{Setup, notes_of},
 };
+
+const LOG_TAILS_BYTES: usize = 32 << 10;
 
 pub fn brief(spec: &RunSpec) -> Brief {
     let workflow = &spec.workflow;
@@ -51,7 +56,8 @@ pub fn inbox(run: &Run, brief: &Arc<Brief>, agent: &Name, turn: TurnId, task: &T
         loops: path.loops.clone(),
         group: group_brief(run, turn, task),
         git: git_brief(run, agent, task),
-        experiments: Vec::new(),
+        experiments: experiments(run, agent),
+        context: progress.context.clone(),
         artifacts: run.artifacts.clone(),
         history: run.history.iter().cloned().collect(),
         brief: brief.clone(),
@@ -84,6 +90,9 @@ pub fn assignment(run: &Run, agent: &Name, task: &Task) -> Text {
         Some(WakeReason::UserDuringGroup) => {
             "Act on the user's messages while a group is at work. It goes on if you decide nothing, or route to it with a new assignment. Routing to any other node abandons it."
         }
+        Some(WakeReason::UserDuringExperiment) => {
+            "Act on the user's messages while a Worker waits for experiments. It goes on waiting if you decide nothing, and routing to it wakes it with your assignment. Routing to any other node ends its task."
+        }
         Some(WakeReason::GroupPlan) => "Plan the group's work with assign_group_tasks.",
         Some(WakeReason::GroupIntegration) => {
             "All paths have finished. Check the results, and call request_group_integration."
@@ -96,6 +105,17 @@ pub fn assignment(run: &Run, agent: &Name, task: &Task) -> Text {
             "A Loop has finished its batch. Judge the result and decide what comes next."
         }
     })
+}
+
+/// The more there are, the less of each log.
+fn experiments(run: &Run, agent: &Name) -> Vec<Experiment> {
+    let news = run.experiments.news_for(agent);
+    let share = LOG_TAILS_BYTES / news.clone().count().max(1);
+    let shortened = news.map(|it| {
+        let start = it.log_tail.ceil_char_boundary(it.log_tail.len().saturating_sub(share));
+        Experiment { log_tail: it.log_tail[start..].into(), ..it.clone() }
+    });
+    shortened.collect()
 }
 
 fn group_brief(run: &Run, turn: TurnId, task: &Task) -> Option<GroupBrief> {

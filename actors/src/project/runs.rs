@@ -10,7 +10,7 @@ use sar_protocols::{
 use sar_runtime::{
     Durable, blocking,
     funnel::Call,
-    journal::{Batch, Journal, StreamId},
+    journal::{Batch, Journal, Record, StreamId},
     supervisor::Reply,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -158,13 +158,13 @@ impl Tree {
         &self,
         run: RunId,
         mut sum: T,
-        add: fn(&mut T, &Event),
+        add: fn(&mut T, &Record<Event>),
     ) -> Result<T, Fault> {
         let journal = self.services.journal.clone();
         blocking(move || {
             let mut after = 0;
             while let page @ [.., last] = &journal.read(stream(run), after, HISTORY_PAGE)?[..] {
-                page.iter().for_each(|record| add(&mut sum, &record.event));
+                page.iter().for_each(|record| add(&mut sum, record));
                 after = last.seq;
             }
             Ok(sum)

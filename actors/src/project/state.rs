@@ -24,6 +24,7 @@ use super::{
 };
 use crate::{
     agent::{AgentEvent, AgentState},
+    experiment::Experiments,
     lease::Lease,
     repository::RepositoryState,
     session::{Failure, Sessions},
@@ -115,8 +116,9 @@ pub struct Run {
     pub sessions: Sessions,
     pub lease: Lease,
     pub repository: RepositoryState,
+    pub experiments: Experiments,
     pub open_turns: BTreeMap<TurnId, OpenTurn>,
-    /// By Agent, what a turn had staged that ended before its work was merged.
+    /// By Agent, what a turn had staged that ended before its work was merged, or to wait for experiments.
     pub undelivered: BTreeMap<Name, OpenTurn>,
     pub last_turn: TurnId,
     pub a_worker_has_finished: bool,
@@ -134,7 +136,7 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 3;
+    const SNAPSHOT_VERSION: u32 = 5;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
@@ -161,9 +163,11 @@ impl Replayable for Run {
             Event::Session { agent, event } => self.sessions.apply(agent, event),
             Event::Lease(event) => self.lease.apply(event),
             Event::Repository(event) => self.repository.apply(event),
+            Event::Experiment { id, event } => self.experiments.apply(*id, event, at),
 
             Event::TurnOpened { agent, turn, messages } => {
                 self.last_turn = *turn;
+                self.experiments.open_turn(agent);
                 let OpenTurn { artifacts, display, .. } =
                     self.undelivered.get(agent).cloned().unwrap_or_default();
                 let (agent, messages) = (agent.clone(), *messages);
@@ -266,7 +270,10 @@ impl Run {
             AgentEvent::Queued(task) if !task.is_global_mains() || task.assignment.is_some() => {
                 self.follow(task.path, &task.assignment)
             }
-            AgentEvent::TaskEnded { .. } => drop(self.undelivered.remove(name)),
+            AgentEvent::TaskEnded { .. } => {
+                self.undelivered.remove(name);
+                self.experiments.end_task(name);
+            }
             _ => {}
         }
         self.agents.entry(name.clone()).or_default().apply(event, at);
@@ -304,11 +311,13 @@ impl Run {
 
     fn close_turn(&mut self, turn: TurnId, outcome: TurnOutcome) {
         let Some(mut open) = self.open_turns.remove(&turn) else { return };
-        if matches!(outcome, TurnOutcome::Completed | TurnOutcome::Undelivered) {
-            let earlier = self.undelivered.remove(&open.agent);
-            open.decision = open.decision.or(earlier.and_then(|earlier| earlier.decision));
+        if matches!(outcome, TurnOutcome::Failed | TurnOutcome::Interrupted) {
+            return;
         }
-        if outcome == TurnOutcome::Undelivered {
+        self.experiments.acknowledge(&open.agent);
+        let earlier = self.undelivered.remove(&open.agent).and_then(|earlier| earlier.decision);
+        open.decision = open.decision.or(earlier).filter(|_| outcome == TurnOutcome::Undelivered);
+        if outcome != TurnOutcome::Completed {
             self.undelivered.insert(open.agent.clone(), open);
         }
     }

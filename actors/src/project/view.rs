@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use sar_protocols::{
     Name, Timestamp,
     api::{
-        Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status, delivery::RepositoryStatus,
+        Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status, Text,
+        delivery::RepositoryStatus,
     },
     text::clip,
 };
 
 use super::{PathId, Run, inbox::assignment, state::Stage};
-use crate::{agent::AgentState, repository::rescue_ref};
+use crate::{
+    agent::{AgentState, Deferral},
+    repository::rescue_ref,
+};
 
 impl Run {
     pub fn status(&self) -> Status {
@@ -31,6 +35,9 @@ impl Run {
             Stage::Open if self.question.is_some() => Status::Retrying,
             Stage::Open if self.agents.values().any(|agent| agent.progress.retry_at.is_some()) => {
                 Status::Retrying
+            }
+            Stage::Open if self.agents.values().any(|agent| agent.progress.deferral.is_some()) => {
+                Status::Running
             }
             Stage::Open => Status::Queued,
         }
@@ -140,9 +147,19 @@ impl Run {
             (None, Some((name, agent))) if agent.progress.waits_because.is_some() => {
                 format!("{name}:rate-limited")
             }
+            (None, Some((name, agent))) if agent.progress.deferral.is_some() => {
+                format!("{name}:waiting-for-experiments")
+            }
             (None, Some((name, _))) => format!("{name}:{status}"),
             (None, None) => status.to_string(),
         }
+    }
+
+    fn account_of(&self, deferral: &Deferral) -> Text {
+        let outage = self.awaited(deferral).find_map(|entry| entry.view.outage.as_ref());
+        let outage = outage.map(|cause| format!(", and cannot be watched: {cause}"));
+        let (left, all) = (self.awaited(deferral).count(), deferral.ids.len());
+        format!("{left} of {all} experiments have not ended{}", outage.unwrap_or_default()).into()
     }
 
     fn active_task(&self, name: &Name, agent: &AgentState) -> Option<ActiveTask> {
@@ -155,7 +172,11 @@ impl Run {
             blocked: progress.is_blocked,
             since: progress.since,
             retry_at: progress.retry_at,
-            waits_because: progress.waits_because.clone(),
+            waits_because: progress
+                .deferral
+                .as_ref()
+                .map(|it| self.account_of(it))
+                .or(progress.waits_because.clone()),
             last_failure: progress.failures.last().cloned(),
             activity: None,
         })

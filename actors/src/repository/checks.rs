@@ -122,7 +122,7 @@ impl Hand {
                         log.drain(..log.len().saturating_sub(LOG_TAIL_BYTES));
                     }
                     Frame::Exit(exit) => break exit,
-                    Frame::Relaying(_) | Frame::Input(_) => {}
+                    Frame::Relaying(_) | Frame::Input(_) | Frame::Pending => {}
                 },
                 _ = &mut interrupted, if !is_stopping => {
                     is_stopping = true;
@@ -132,7 +132,7 @@ impl Hand {
         };
         let how = match exit {
             Exit::Code(0) => return Ok(Verdict::Passed),
-            Exit::Lost | Exit::Abandoned => return Ok(Verdict::Lost),
+            Exit::Lost | Exit::Abandoned | Exit::Evicted => return Ok(Verdict::Lost),
             Exit::Stopped if self.called_off.is_cancelled() => return Ok(Verdict::Lost),
             Exit::Stopped => format!("was stopped after {} s, git.timeoutSeconds", limit.as_secs()),
             Exit::Code(code) => format!("exited with {code}"),

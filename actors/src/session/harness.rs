@@ -9,7 +9,7 @@ use std::{
 use async_trait::async_trait;
 use sar_protocols::{
     Fault, Name, Timestamp, TurnId,
-    api::{Inbox, Protocol, Text, Usage},
+    api::{Inbox, Protocol, Text, Usage, experiments::Resources},
     workflow::{Agent, Permission, role_prompt},
 };
 use sar_runtime::DataDir;
@@ -17,7 +17,10 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Checkpoint, Trace};
-use crate::project::{Binding, Equipment, RunSpec, Skill};
+use crate::{
+    experiment::ExperimentId,
+    project::{Binding, Equipment, RunSpec, Skill},
+};
 
 pub const MAX_HANDOFF_CHARS: usize = 1_000_000;
 
@@ -77,6 +80,8 @@ pub enum Purpose {
     Setup,
     /// `git.check` on the Agent's work, in a checkout and a home that are no Agent's.
     Check,
+    /// In the Agent's workspace and home, with its rights.
+    Experiment(ExperimentId),
 }
 
 impl Seat {
@@ -103,28 +108,36 @@ impl Seat {
     /// Holds the Agent's home, its temporary files and its keepers.
     pub fn dir(&self) -> PathBuf {
         match self.purpose {
-            Purpose::Turns | Purpose::Setup => self.run.dir_of(&self.name, &self.data_dir),
             Purpose::Check => self.run_dir().join("check"),
+            _ => self.run.dir_of(&self.name, &self.data_dir),
         }
     }
 
     pub fn keepers_dir(&self) -> PathBuf {
-        self.dir().join(if self.purpose == Purpose::Setup { "setup-keepers" } else { "keepers" })
+        match self.purpose {
+            Purpose::Turns | Purpose::Check => self.dir().join("keepers"),
+            Purpose::Setup => self.dir().join("setup-keepers"),
+            Purpose::Experiment(id) => self.dir().join("job-keepers").join(id.to_string()),
+        }
+    }
+
+    /// What its process asks of a cluster, if it runs on one.
+    pub fn placement(&self) -> Option<&Resources> {
+        self.settings().placement.as_ref().filter(|_| self.purpose == Purpose::Turns)
     }
 
     pub fn workspace(&self) -> PathBuf {
         match self.purpose {
-            Purpose::Turns | Purpose::Setup => self.run.workspace_of(&self.name, &self.data_dir),
             Purpose::Check => self.dir().join("checkout"),
+            _ => self.run.workspace_of(&self.name, &self.data_dir),
         }
     }
 
     /// Setup and checks run what any Agent may have written, so no Agent's own rights carry over.
     pub fn permission(&self) -> Permission {
-        if self.purpose == Purpose::Turns {
-            self.settings().permission
-        } else {
-            Permission::Compute
+        match self.purpose {
+            Purpose::Turns | Purpose::Experiment(_) => self.settings().permission,
+            Purpose::Setup | Purpose::Check => Permission::Compute,
         }
     }
 
@@ -169,6 +182,7 @@ impl Seat {
             self.name.is_main(),
             self.run.workflow.leads(&self.name),
             self.run.git.is_some(),
+            self.settings().has_experiments,
         );
         let skills = self.equipment().into_iter().flat_map(|equipment| &equipment.skills);
         let skills = skills.map(|Skill { name, folder, is_loaded, text }| match is_loaded {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use sar_protocols::{Fault, TurnId};
+use sar_protocols::{Fault, TurnId, api::experiments::Resources};
 use serde::{Deserialize, Serialize};
 
 use super::Seat;
@@ -35,6 +35,36 @@ pub trait Processes: Send + Sync {
 
     /// Ends and forgets all the Agent's processes but `keep`.
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault>;
+
+    /// Gives the script with which another machine that shares this storage launches the process.
+    /// However often that is run, the process runs once.
+    fn stage(&self, seat: &Seat, id: TurnId, launch: Launch) -> Result<String, Fault>;
+
+    /// How a staged process has ended, once its script no longer runs. `None` if it never began.
+    fn exit_of_staged(&self, seat: &Seat, id: TurnId) -> Result<Option<Exit>, Fault>;
+}
+
+/// A cluster that runs staged processes, each in a job of a name that no other has.
+#[async_trait]
+pub trait Allocator: Send + Sync {
+    /// Refuses what the operator does not allow.
+    fn check(&self, resources: &Resources) -> Result<(), Fault>;
+
+    /// Does nothing if there is such a job. The inner error is the cluster's refusal.
+    async fn submit(
+        &self,
+        name: &str,
+        script: &str,
+        resources: &Resources,
+    ) -> Result<Result<(), String>, Fault>;
+
+    /// Returns when there is no such job, and none of its processes.
+    async fn ended(&self, name: &str);
+
+    /// Has `ended` look again soon.
+    fn expect_an_end(&self);
+
+    async fn cancel(&self, name: &str) -> Result<(), Fault>;
 }
 
 /// It starts in the workspace, confined, with an allow-listed environment and `sarctl` on its `PATH`.
@@ -49,6 +79,8 @@ pub struct Launch {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// Gives it a loopback port to the daemon that stays open while the daemon restarts.
     pub relay: bool,
+    /// A file that takes its stdout and stderr, in place of frames. Its stdin is then empty.
+    pub log: Option<PathBuf>,
 }
 
 #[async_trait]
@@ -76,6 +108,8 @@ pub enum Frame {
     /// The input with this key may have reached the process.
     Input(String),
     Exit(Exit),
+    /// It still waits for its turn on a cluster. This is in no spool.
+    Pending,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,4 +123,6 @@ pub enum Exit {
     NeverStarted(String),
     /// Its keeper died, so nobody saw how it ended.
     Lost,
+    /// Its cluster has ended the job that it ran in.
+    Evicted,
 }

@@ -106,7 +106,8 @@ impl Trace {
     }
 
     /// A notice of SAR's own. It takes no number, so a replay neither skips a line for it nor repeats it.
-    pub(super) fn aside(&mut self, text: &str) {
+    pub fn aside(&mut self, text: &str) {
+        self.touch();
         if last_line(&self.seat.run_dir(), &self.seat.name).is_none_or(|last| last.text != text) {
             // The same disk may be the cause.
             let _ = open_for(&self.seat, self.turn)

@@ -160,9 +160,11 @@ fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
         65..=67 => Command::Answer { message: "That.".into() },
         68..=69 => Command::Pause { now: pick.index(2) == 0 },
         70..=77 => Command::Resume,
-        78 if pick.index(8) == 0 => {
-            Command::Cancel { actor: Default::default(), reason: Default::default() }
-        }
+        78 if pick.index(8) == 0 => Command::Cancel {
+            actor: Default::default(),
+            reason: Default::default(),
+            keep_jobs: false,
+        },
         79 => Command::Halt(Halt {
             kind: HaltKind::ActorRecovery,
             reason: "It keeps failing.".into(),

@@ -8,7 +8,7 @@ fn chain() -> Simulation {
 }
 
 fn cancel() -> Command {
-    Command::Cancel { actor: Default::default(), reason: Default::default() }
+    Command::Cancel { actor: Default::default(), reason: Default::default(), keep_jobs: false }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use sar_protocols::{
 };
 
 use crate::{
-    output::{Lines, Stderr},
+    output::{Lines, PENDING, Stderr},
     resident::Setup,
 };
 
@@ -60,24 +60,25 @@ impl Harness for CommandHarness {
         let mut is_stopping = false;
         let exit = loop {
             tokio::select! {
-                () = stop.cancelled(), if !is_stopping => {
-                    is_stopping = true;
-                    process.stop().await;
-                }
-                frame = process.next() => match frame? {
-                    Frame::Stdout(bytes) => {
-                        trace.touch();
-                        lines.push(&bytes).iter().for_each(|line| trace.record(TraceKind::Text, line));
-                        stdout.extend(bytes);
-                        if stdout.len() > 2 * KEPT_BYTES {
-                            stdout.drain(..stdout.len() - KEPT_BYTES);
+                            () = stop.cancelled(), if !is_stopping => {
+                                is_stopping = true;
+                                process.stop().await;
+                            }
+                            frame = process.next() => match frame? {
+                                Frame::Stdout(bytes) => {
+                                    trace.touch();
+                                    lines.push(&bytes).iter().for_each(|line| trace.record(TraceKind::Text, line));
+                                    stdout.extend(bytes);
+                                    if stdout.len() > 2 * KEPT_BYTES {
+                                        stdout.drain(..stdout.len() - KEPT_BYTES);
+                                    }
+                                }
+                                Frame::Stderr(bytes) => stderr.push(&bytes, trace),
+            Frame::Pending => trace.aside(PENDING),
+                                Frame::Relaying(_) | Frame::Input(_) => {}
+                                Frame::Exit(exit) => break exit,
+                            },
                         }
-                    }
-                    Frame::Stderr(bytes) => stderr.push(&bytes, trace),
-                    Frame::Relaying(_) | Frame::Input(_) => {}
-                    Frame::Exit(exit) => break exit,
-                },
-            }
         };
         lines.rest().inspect(|line| trace.record(TraceKind::Text, line));
         let is_success = exit == Exit::Code(0);

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use sar_actors::session::{Ending, FailureKind, Trace, process::Exit};
 use sar_protocols::{api::TraceKind, text::clip};
 
+pub const PENDING: &str = "Waiting for the cluster to start its job";
 const STDERR_LINES: usize = 8;
 /// A progress bar that never ends its line is still traced, in pieces of this size.
 const TRACED_LINE_BYTES: usize = 8 << 10;
@@ -82,6 +83,7 @@ impl Stderr {
                 Ending::failed(FailureKind::CutOff, "it was ended because sard stayed away")
             }
             Exit::Lost => Ending::failed(FailureKind::CutOff, "its keeper died"),
+            Exit::Evicted => Ending::failed(FailureKind::CutOff, "the cluster ended its job"),
             Exit::NeverStarted(reason) => Ending::failed(FailureKind::Fatal, reason),
         }
     }

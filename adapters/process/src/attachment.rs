@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     protocol::{self, Request, SOCKET},
-    spool::SpoolReader,
+    spool::{Header, SpoolReader},
 };
 
 /// How long a keeper may hold its lock without a socket, as it does while starting and exiting.
@@ -126,11 +126,7 @@ impl Process for Attachment {
                 .or_fault("prove that a lost keeper's processes have ended")?
             {
                 let header = self.spool.header().or_fault("read a keeper's spool")?;
-                let exit = if header.is_some_and(|it| it.has_succeeded) {
-                    Exit::Code(0)
-                } else {
-                    Exit::Lost
-                };
+                let exit = header.map_or(Exit::Lost, Header::unrecorded_exit);
                 return Ok(self
                     .spool
                     .next()

@@ -10,8 +10,8 @@ use std::{
 
 use async_trait::async_trait;
 use sar_actors::session::{
-    Seat,
-    process::{Launch, Process, Processes},
+    Purpose, Seat,
+    process::{Allocator, Exit, Launch, Process, Processes},
 };
 use sar_protocols::{Code, Fault, OrFault, TurnId, workflow::Permission};
 use sar_runtime::{DataDir, Secrets, files};
@@ -21,7 +21,11 @@ use crate::{
     Helper, KEEPER_NAME,
     attachment::Attachment,
     environment, keeper,
-    protocol::{self, Confinement, Spec},
+    links::Links,
+    placed::Allocation,
+    protocol::{self, Confinement, Spec, TOKEN_PREFIX},
+    spool::SpoolReader,
+    staging,
 };
 
 /// A keeper that is killed, or loses a race, before it starts anything is simply launched again.
@@ -52,6 +56,7 @@ pub struct Keepers {
     secrets: Arc<Secrets>,
     helper: Helper,
     options: KeeperOptions,
+    cluster: Option<(Arc<dyn Allocator>, Arc<Links>)>,
 }
 
 impl Keepers {
@@ -70,7 +75,47 @@ impl Keepers {
                 return Err(Fault::invalid(message, "Name a folder beside it."));
             }
         }
-        Ok(Self { data, secrets, helper, options })
+        Ok(Self { data, secrets, helper, options, cluster: None })
+    }
+
+    /// Lets Agents be placed on a cluster, whose machines reach this one at `address`.
+    pub async fn place_on(
+        &mut self,
+        cluster: Arc<dyn Allocator>,
+        address: &str,
+    ) -> Result<(), Fault> {
+        let links = Links::listen(address, self.data.clone(), self.secrets.clone()).await?;
+        self.cluster = Some((cluster, Arc::new(links)));
+        Ok(())
+    }
+
+    /// `None` for an Agent that runs here.
+    fn allocation(&self, seat: &Seat, id: TurnId) -> Result<Option<Allocation>, Fault> {
+        match (seat.placement(), self.cluster.clone()) {
+            (None, _) => Ok(None),
+            (Some(_), Some((cluster, links))) => {
+                let name = format!("sar-{}-{}-{id}", seat.run.id, seat.name);
+                Ok(Some(Allocation {
+                    cluster,
+                    links,
+                    name,
+                    dir: keeper_dir(seat, id),
+                    token: self.token(seat, id),
+                }))
+            }
+            (Some(_), None) => Err(Fault::new(
+                Code::Unsupported,
+                format!("{} has a placement, but this daemon has no cluster", seat.name),
+                "Start sard with --backends slurm and --cluster-listen HOST:PORT.",
+            )),
+        }
+    }
+
+    fn make_folders(&self, seat: &Seat, id: TurnId) -> io::Result<()> {
+        let own = [keeper_dir(seat, id), seat.home(), seat.temporary_dir()];
+        // A rule can only be made for a folder that exists.
+        let logs = seat.settings().has_experiments.then(|| self.data.experiments(seat.run.id));
+        own.into_iter().chain(logs).try_for_each(|needed| files::create_private_dir(&needed))
     }
 
     async fn attach(
@@ -84,7 +129,7 @@ impl Keepers {
     }
 
     fn token(&self, seat: &Seat, id: TurnId) -> String {
-        self.secrets.sign(&format!("keeper-{}-{id}", seat.run.id))
+        self.secrets.sign(&format!("{TOKEN_PREFIX}{}-{id}", seat.run.id))
     }
 
     fn spec(&self, seat: &Seat, id: TurnId, launch: Launch) -> Spec {
@@ -92,8 +137,16 @@ impl Keepers {
             environment::of(seat, self.data.path(), self.helper.dir(), &self.options.pass_env);
         env.extend(launch.env.into_iter().map(|(name, value)| (name.into(), value.into())));
         let (permission, workspace) = (seat.permission(), seat.workspace());
+        let experiments = self.data.experiments(seat.run.id);
+        let output = match seat.purpose {
+            Purpose::Experiment(id) => Some(experiments.join(id.to_string()).join("out")),
+            _ => None,
+        };
+        // Nobody need attend an experiment.
+        let grace = if output.is_some() { Duration::MAX } else { self.options.grace };
         let own = [seat.home(), seat.temporary_dir()]
             .into_iter()
+            .chain(output)
             .chain((permission != Permission::ReadOnly).then(|| workspace.clone()));
         let confinement = seat.is_confined().then(|| Confinement {
             hidden: [self.data.path().into()]
@@ -107,6 +160,7 @@ impl Keepers {
                 self.data.harnesses(),
                 self.data.bundles(seat.run.id),
                 self.data.repository(seat.run.id),
+                experiments,
                 workspace.clone(),
             ],
             writable: own
@@ -132,7 +186,10 @@ impl Keepers {
             data_dir: self.data.path().into(),
             relay: launch.relay,
             token: self.token(seat, id),
-            grace: self.options.grace,
+            grace,
+            log: launch.log,
+            is_job: false,
+            uplink: None,
         }
     }
 
@@ -160,7 +217,10 @@ impl Keepers {
 #[async_trait]
 impl Processes for Keepers {
     fn check(&self, seat: &Seat) -> Result<(), Fault> {
-        if !seat.is_confined() || keeper::can_confine() {
+        if let Some((job, resources)) = self.allocation(seat, TurnId(0))?.zip(seat.placement()) {
+            // Whether it can be confined is up to the kernel there.
+            return job.cluster.check(resources);
+        } else if !seat.is_confined() || keeper::can_confine() {
             return Ok(());
         }
         Err(Fault::new(
@@ -179,6 +239,12 @@ impl Processes for Keepers {
         id: TurnId,
         offset: u64,
     ) -> Result<Option<Box<dyn Process>>, Fault> {
+        if let Some(job) = self.allocation(seat, id)? {
+            return Ok(job
+                .attach(offset)
+                .or_fault("read a keeper's folder")?
+                .map(|placed| Box::new(placed) as _));
+        }
         Ok(self.attach(seat, id, offset).await?.map(|attachment| Box::new(attachment) as _))
     }
 
@@ -189,11 +255,18 @@ impl Processes for Keepers {
         launch: Launch,
     ) -> Result<Box<dyn Process>, Fault> {
         let (dir, launching) = (keeper_dir(seat, id), format!("launch the keeper of turn {id}"));
-        [&dir, &seat.home(), &seat.temporary_dir()]
-            .into_iter()
-            .try_for_each(|needed| files::create_private_dir(needed))
-            .or_fault(&launching)?;
-        let spec = protocol::encode(&self.spec(seat, id, launch));
+        self.make_folders(seat, id).or_fault(&launching)?;
+        let spec = self.spec(seat, id, launch);
+        if let Some((job, resources)) = self.allocation(seat, id)?.zip(seat.placement()) {
+            let spec = Spec { is_job: true, uplink: Some(job.links.uplink.clone()), ..spec };
+            job.submit(&staging::stage(&dir, &self.helper, &spec).or_fault(&launching)?, resources)
+                .await?;
+            return self
+                .find(seat, id, 0)
+                .await?
+                .ok_or_else(|| Fault::unavailable("a keeper's folder is gone"));
+        }
+        let spec = protocol::encode(&spec);
 
         let mut last_error = io::Error::other("it ended before it started anything");
         for attempt in 0..LAUNCH_ATTEMPTS {
@@ -215,11 +288,27 @@ impl Processes for Keepers {
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok().map(TurnId))
             .collect();
         for id in ids.into_iter().filter(|id| !keep.contains(id)) {
+            if let Some(job) = self.allocation(seat, id)? {
+                job.end_and_remove().await?;
+                continue;
+            }
             let ended =
                 Attachment::end_and_remove(&keeper_dir(seat, id), &self.token(seat, id)).await;
             ended.or_fault(format_args!("prove that the processes of turn {id} have ended"))?;
         }
         Ok(())
+    }
+
+    fn stage(&self, seat: &Seat, id: TurnId, launch: Launch) -> Result<String, Fault> {
+        let spec = Spec { is_job: true, ..self.spec(seat, id, launch) };
+        let staged = self
+            .make_folders(seat, id)
+            .and_then(|()| staging::stage(&keeper_dir(seat, id), &self.helper, &spec));
+        staged.or_fault("prepare a job's keeper")
+    }
+
+    fn exit_of_staged(&self, seat: &Seat, id: TurnId) -> Result<Option<Exit>, Fault> {
+        SpoolReader::exit(&keeper_dir(seat, id)).or_fault("read a keeper's spool")
     }
 }
 

@@ -6,9 +6,12 @@ mod environment;
 mod helper;
 mod keeper;
 mod keepers;
+mod links;
 mod locks;
+mod placed;
 mod protocol;
 mod spool;
+mod staging;
 mod tree;
 
 pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};

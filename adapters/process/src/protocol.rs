@@ -12,8 +12,12 @@ use sar_protocols::RunId;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub const SOCKET: &str = "socket";
+/// The name in the daemon's certificate, which is the only one that a keeper trusts.
+pub const SERVER_NAME: &str = "sard";
+pub const TOKEN_PREFIX: &str = "keeper-";
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
-/// Sent once, on the keeper's stdin, so that its tokens touch neither disk nor command line.
+/// Sent once, on the keeper's stdin, so that its tokens are on no command line.
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
     pub argv: Vec<String>,
@@ -28,6 +32,36 @@ pub struct Spec {
     pub relay: bool,
     pub token: String,
     pub grace: Duration,
+    #[serde(default)]
+    pub log: Option<PathBuf>,
+    /// It is a cluster's job, perhaps on another machine.
+    #[serde(default)]
+    pub is_job: bool,
+    #[serde(default)]
+    pub uplink: Option<Uplink>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Uplink {
+    pub address: String,
+    #[serde(with = "serde_bytes")]
+    pub certificate: Vec<u8>,
+}
+
+/// What a keeper says first on a link. Without `wants_orders`, a call of the API follows.
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub token: String,
+    pub wants_orders: bool,
+}
+
+/// Without probes, a link to a machine that has lost power would seem open for ever.
+pub fn tune(stream: &tokio::net::TcpStream) -> io::Result<()> {
+    use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle, set_tcp_keepintvl};
+    set_socket_keepalive(stream, true)?;
+    set_tcp_keepidle(stream, KEEP_ALIVE)?;
+    set_tcp_keepintvl(stream, KEEP_ALIVE / 6)?;
+    stream.set_nodelay(true)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use sar_actors::session::process::Frame;
+use sar_actors::session::process::{Exit, Frame};
 
 use crate::{protocol, tree::Marker};
 
@@ -28,6 +28,12 @@ pub struct Header {
     pub has_ended: bool,
 }
 
+impl Header {
+    pub fn unrecorded_exit(self) -> Exit {
+        if self.has_succeeded { Exit::Code(0) } else { Exit::Lost }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Fate {
     /// The process has exited with 0, though something that it started may live.
@@ -39,14 +45,16 @@ pub enum Fate {
 pub struct SpoolWriter {
     file: File,
     end: u64,
+    /// Another machine reads it, which sees only what has been synced.
+    is_shared: bool,
 }
 
 impl SpoolWriter {
     /// `None` if another keeper has, or has had, this directory.
-    pub fn claim(dir: &Path) -> io::Result<Option<Self>> {
+    pub fn claim(dir: &Path, is_shared: bool) -> io::Result<Option<Self>> {
         let file = File::options().write(true).create(true).truncate(false).open(dir.join(FILE))?;
         let is_first = took_lock(file.try_lock())? && file.metadata()?.len() < HEADER_BYTES;
-        Ok(is_first.then_some(Self { file, end: HEADER_BYTES }))
+        Ok(is_first.then_some(Self { file, end: HEADER_BYTES, is_shared }))
     }
 
     /// Synced, so that not even a power loss lets a started process pass for a new one.
@@ -66,6 +74,10 @@ impl SpoolWriter {
             std::thread::sleep(WAIT_FOR_SPACE);
         }
         self.end += bytes.len() as u64;
+        if self.is_shared {
+            // If it fails, the reader sees the frame later.
+            let _ = self.file.sync_data();
+        }
     }
 
     pub fn record_fate(&self, fate: Fate) {
@@ -88,6 +100,17 @@ impl SpoolReader {
         };
         let offset = file.seek(SeekFrom::Start(offset.max(HEADER_BYTES)))?;
         Ok(Some(Self { file, offset }))
+    }
+
+    /// How the process of a keeper that is gone has ended. `None` if it was never started.
+    pub fn exit(dir: &Path) -> io::Result<Option<Exit>> {
+        let Some(mut spool) = Self::open(dir, 0)? else { return Ok(None) };
+        while let Some(frame) = spool.next()? {
+            if let Frame::Exit(exit) = frame {
+                return Ok(Some(exit));
+            }
+        }
+        Ok(spool.header()?.map(Header::unrecorded_exit))
     }
 
     /// When there is none, this reader keeps any late one out for as long as it is open.

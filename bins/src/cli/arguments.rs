@@ -46,6 +46,8 @@ pub enum Command {
         #[arg(long)]
         turns: bool,
     },
+    /// Lists a run's experiments with their metrics
+    Experiments(super::experiments::ExperimentArguments),
     /// Waits until a run has finished or needs you
     Wait {
         run: String,
@@ -148,8 +150,13 @@ pub enum Steer {
         #[arg(long, value_name = "N", group = "limit")]
         hours: Option<Limit<f64>>,
     },
-    /// Ends a run for good, and keeps its files
-    Cancel { run: String },
+    /// Ends a run and its experiments for good, and keeps its files
+    Cancel {
+        run: String,
+        /// Lets its experiments run to their end
+        #[arg(long)]
+        keep_jobs: bool,
+    },
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod account;
 mod arguments;
 mod call;
 mod daemon;
+mod experiments;
 mod follow;
 mod gateway;
 mod harness;
@@ -13,6 +14,7 @@ mod output;
 mod probe;
 mod results;
 mod sard;
+mod sard_backends;
 mod source;
 mod start;
 mod steer;
@@ -60,6 +62,7 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
             inspect::events(context, run, after, follow).await
         }
         Command::Logs { run, agent, follow } => inspect::logs(context, run, agent, follow).await,
+        Command::Experiments(arguments) => experiments::execute(context, arguments).await,
         Command::Steer(command) => steer::execute(context, command).await,
         Command::Gateway(action) => gateway::execute(context, action).await,
         Command::Results(command) => results::execute(context, command).await,

@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sar_protocols::{Fault, OrFault};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::output::Output;
+use super::{output::Output, sard_backends::BackendArguments};
 use crate::{Config, Runtime};
 
 /// The SAR daemon. It stays in the foreground, and turns that are running outlive it.
@@ -60,6 +60,8 @@ struct Sard {
     /// How `sarctl` starts it: in a session of its own, logging to a file
     #[arg(long, hide = true)]
     detached: bool,
+    #[command(flatten)]
+    backends: BackendArguments,
 }
 
 /// Runs `sard` with this process's arguments, and returns its exit code.
@@ -136,6 +138,11 @@ impl Sard {
         policy.skill_roots.splice(..0, skill_roots?);
         keepers.grace = self.keeper_grace.unwrap_or(keepers.grace);
         (keepers.pass_env, keepers.writable) = (self.pass_env, self.writable);
-        Ok(Config { listen: Some(self.listen), adopt_host: self.adopt_host, ..config })
+        Ok(Config {
+            listen: Some(self.listen),
+            adopt_host: self.adopt_host,
+            backends: self.backends.into(),
+            ..config
+        })
     }
 }

@@ -23,8 +23,8 @@ pub async fn execute(context: &Context, command: Steer) -> Result<Exit, Fault> {
             let budget = BudgetChange { tokens, usd, turns, hours };
             client.call("run.budget", SetBudget { run, budget }).await?
         }
-        Steer::Cancel { run } => {
-            client.call("run.cancel", Cancel { run, ..Cancel::default() }).await?
+        Steer::Cancel { run, keep_jobs } => {
+            client.call("run.cancel", Cancel { run, keep_jobs, ..Cancel::default() }).await?
         }
     };
     Ok(context.output.show(&acknowledged, |Acknowledged { id, status, needs_user }| {

@@ -9,6 +9,7 @@ mod control_tools;
 mod crashes;
 mod data_dir;
 mod disk_faults;
+mod experiments;
 mod forge_logins;
 mod forges;
 mod gateway;

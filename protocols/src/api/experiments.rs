@@ -164,8 +164,15 @@ snake_input! {
 
     pub struct ReadRunExperimentLog {
         pub run: String,
-        #[serde(flatten)]
-        pub log: ReadExperimentLog,
+        pub experiment_id: String,
+        pub offset: Option<u64>,
+        #[schemars(range(min = 1, max = 1_048_576))]
+        pub max_bytes: Option<u64>,
+    }
+
+    pub struct RunExperimentRef {
+        pub run: String,
+        pub experiment_id: String,
     }
 }
 

@@ -2,11 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde_json::Value;
-
 use super::{
     Artifact, Text, choice,
     delivery::GitBrief,
+    experiments::Experiment,
     groups::{GroupBrief, GroupDecision, Incident},
     output,
 };
@@ -27,6 +26,8 @@ choice! {
         LoopLimit,
         /// Main may leave the groups that are at work as they are.
         UserDuringGroup,
+        /// Likewise a task that waits for experiments.
+        UserDuringExperiment,
         GroupPlan,
         GroupIntegration,
         GroupCompletion,
@@ -64,7 +65,11 @@ output! {
         pub group: Option<GroupBrief>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub git: Option<GitBrief>,
-        pub experiments: Vec<Value>,
+        /// This Agent's that have not ended, or whose results are new to it.
+        pub experiments: Vec<Experiment>,
+        /// What this task last gave to `experiment_defer`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub context: Option<Text>,
         pub artifacts: Arc<Vec<Artifact>>,
         /// The latest finished turns, oldest first.
         pub history: Vec<Arc<HistoryEntry>>,
@@ -150,5 +155,11 @@ impl Snapshot {
             can_reconfigure: false,
             group_decision: None,
         }
+    }
+}
+
+impl WakeReason {
+    pub fn is_aside(self) -> bool {
+        matches!(self, Self::UserDuringGroup | Self::UserDuringExperiment)
     }
 }

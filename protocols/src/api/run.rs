@@ -108,6 +108,9 @@ input! {
         pub actor: CancelActor,
         #[serde(default)]
         pub reason: CancelReason,
+        /// Lets its experiments run to their end.
+        #[serde(default)]
+        pub keep_jobs: bool,
     }
 
     pub struct ReadRunArtifact {
@@ -237,7 +240,7 @@ output! {
         pub blocked: bool,
         pub since: Timestamp,
         pub retry_at: Option<Timestamp>,
-        /// The rate limit or quota that it waits out.
+        /// The rate limit, the quota or the experiments that it waits for.
         pub waits_because: Option<Text>,
         pub last_failure: Option<Text>,
         /// The last thing that the Agent said or did.

@@ -11,12 +11,12 @@ use super::{
     Agent, DecisionBy, Edge, EdgeKind, Loop, Node, Performer, ResultFormat, Scope, Template,
     Termination, Workflow,
     file::{
-        AgentSettings, Collaboration, GroupEntry, LoopEntry, NodeKind, Orchestration, RosterEntry,
-        Routes, WorkflowFile,
+        AgentSettings, Collaboration, GroupEntry, LoopEntry, NodeKind, Orchestration, Placement,
+        RosterEntry, Routes, WorkflowFile,
     },
     templates::{default_orchestration, default_roster},
 };
-use crate::Name;
+use crate::{Name, api::experiments::Resources};
 
 const MODEL_IDLE_SECONDS: u64 = 20 * 60;
 const TOOL_IDLE_SECONDS: u64 = 2 * 60 * 60;
@@ -101,6 +101,20 @@ fn agent(entry: &RosterEntry, given: &AgentSettings) -> Agent {
             .idle_limits
             .tool_seconds
             .or((!is_program).then_some(TOOL_IDLE_SECONDS)),
+        has_experiments: given.experiment_mcp && !is_main,
+        placement: given.placement.clone().map(
+            |Placement { cpus, gpus, memory_gb, timeout_seconds, partition, project, .. }| {
+                Resources {
+                    cpus,
+                    gpus,
+                    memory_gb,
+                    timeout_seconds,
+                    partition,
+                    project,
+                    image: None,
+                }
+            },
+        ),
     }
 }
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::file::{DecisionBy, EdgeKind, Permission, ReasoningEffort};
-use crate::Name;
+use crate::{Name, api::experiments::Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +65,10 @@ pub struct Agent {
     pub reasoning_effort: Option<ReasoningEffort>,
     pub model_idle_seconds: u64,
     pub tool_idle_seconds: Option<u64>,
+    #[serde(default)]
+    pub has_experiments: bool,
+    #[serde(default)]
+    pub placement: Option<Resources>,
 }
 
 /// One graph: the root's or a group's.

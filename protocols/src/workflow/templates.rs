@@ -9,7 +9,7 @@ use super::{
 };
 
 /// What comes before an Agent's own instructions.
-pub fn role_prompt(is_main: bool, leads: bool, has_git: bool) -> String {
+pub fn role_prompt(is_main: bool, leads: bool, has_git: bool, has_experiments: bool) -> String {
     let files = if has_git {
         include_str!("prompts/files-git.md")
     } else {
@@ -21,8 +21,14 @@ pub fn role_prompt(is_main: bool, leads: bool, has_git: bool) -> String {
         include_str!("prompts/role-worker.md")
     };
     let leading = leads.then_some(include_str!("prompts/role-leader.md"));
-    Vec::from_iter([include_str!("prompts/team.md"), files, role].into_iter().chain(leading))
-        .join("\n")
+    let experiments = has_experiments.then_some(include_str!("prompts/experiments.md"));
+    Vec::from_iter(
+        [include_str!("prompts/team.md"), files, role]
+            .into_iter()
+            .chain(leading)
+            .chain(experiments),
+    )
+    .join("\n")
 }
 
 words!(Template { General, Main, Idea, Execution, Writing, Review });

@@ -1,6 +1,7 @@
 //! SAR's benchmarks; docs/performance.md has the method.
-//! `sar-bench [REPEATS [steps|turns|proxy]]` prints the medians. `TMPDIR` must be on a real disk.
+//! `sar-bench [REPEATS [steps|turns|proxy|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
 
+mod experiments;
 mod proxy;
 mod turns;
 mod worker;
@@ -20,10 +21,11 @@ const RUNS: u64 = 64;
 const SHORT_RUN: u64 = 100;
 
 type Suite = fn() -> Vec<(&'static str, f64)>;
-const SUITES: [(&str, Suite); 3] = [
+const SUITES: [(&str, Suite); 4] = [
     ("steps", || [&one_run_then_a_crash()[..], &many_runs()].concat()),
     ("turns", || [&turns::warm_turns()[..], &turns::command_turns()].concat()),
     ("proxy", proxy::proxied_requests),
+    ("experiments", || [&experiments::waiting()[..], &experiments::wakes()].concat()),
 ];
 
 fn main() {

@@ -1,6 +1,7 @@
 //! What operators and Agents can do with a run.
 
 mod control;
+mod experiments;
 mod git;
 mod groups;
 mod objects;
@@ -36,7 +37,7 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
         write "run.budget", OPERATE, spending::set_budget,
             "Changes a run's budget. One that has paused for its budget goes on.";
         write "run.cancel", OPERATE, steer::cancel,
-            "Ends a run for good, and keeps all its files.";
+            "Ends a run for good, with its experiments unless told to keep them. Its files stay.";
         read "run.list", OPERATE, observe::list,
             "Lists all runs, newest first.";
         read "run.status", OPERATE, observe::status,
@@ -100,5 +101,5 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
         write "state_request_main", REFER, groups::refer,
             "Decides to hand this turn's matter straight to Main, past the Leaders between.";
     };
-    own.into_iter().chain(git::capabilities(tree)).collect()
+    own.into_iter().chain(git::capabilities(tree)).chain(experiments::capabilities(tree)).collect()
 }

@@ -128,7 +128,9 @@ async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
         (RunStatus { git, ..run.full_status(Timestamp::now()) }, circumstances)
     });
     let (mut status, circumstances) = inspected.await?;
-    status.settled = !is_live && status.summary.status.is_finished();
+    // A cancelled run stays live for the experiments that it was told to keep.
+    status.settled = !is_live && status.summary.status.is_finished()
+        || status.summary.status == sar_protocols::api::Status::Cancelled;
     if circumstances.waits_for_workspace {
         status.phase = "workspace-busy".into();
     }

@@ -23,9 +23,9 @@ pub async fn set_budget(tree: Tree, call: Call, input: SetBudget) -> Result<Ackn
 
 /// The turns are history, so they are read from the journal.
 pub async fn usage(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<UsageReport, Fault> {
-    let turns = tree.fold(tree.resolve(&run)?, BTreeMap::new(), |turns, event| {
+    let turns = tree.fold(tree.resolve(&run)?, BTreeMap::new(), |turns, record| {
         if let Event::RequestClosed { agent, turn, usage, .. }
-        | Event::UsageCounted { agent, turn, usage } = event
+        | Event::UsageCounted { agent, turn, usage } = &record.event
         {
             let empty = || TurnUsage { turn: *turn, agent: agent.clone(), usage: Usage::default() };
             turns.entry(*turn).or_insert_with(empty).usage += *usage;

@@ -31,8 +31,12 @@ pub async fn resume(tree: Tree, call: Call, RunRef { run }: RunRef) -> Steered {
     steer(tree, call, &run, Command::Resume).await
 }
 
-pub async fn cancel(tree: Tree, call: Call, Cancel { run, actor, reason }: Cancel) -> Steered {
-    steer(tree, call, &run, Command::Cancel { actor, reason }).await
+pub async fn cancel(
+    tree: Tree,
+    call: Call,
+    Cancel { run, actor, reason, keep_jobs }: Cancel,
+) -> Steered {
+    steer(tree, call, &run, Command::Cancel { actor, reason, keep_jobs }).await
 }
 
 async fn steer(tree: Tree, call: Call, run: &str, command: Command) -> Steered {

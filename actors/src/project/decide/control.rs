@@ -14,6 +14,7 @@ use sar_runtime::Draft;
 use super::{Findings, groups};
 use crate::{
     agent::{Role, Task},
+    experiment::rules as experiments,
     lease::{Fence, MEMORY_FILE},
     project::{Action, Decision, Event, Run, state::OpenTurn},
     repository::notes_of,
@@ -206,6 +207,10 @@ fn check_decision(
     altered: &[String],
 ) -> Result<(), Fault> {
     let Some(task) = run.agents[&open.agent].task() else { return Ok(()) };
+    if let Decision::Defer(defer) = decision {
+        return experiments::check_defer(run, &open.agent, defer);
+    }
+    experiments::require_results(run, task.id)?;
     match (decision, &*task.snapshot()) {
         (Decision::Route(route), _) => check_route(run, task, route),
         (

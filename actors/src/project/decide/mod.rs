@@ -33,6 +33,10 @@ use super::{Action, Event, Halt, OpenRequest, PathId, RequestSetback, Run, RunSp
 use crate::{
     Policy,
     agent::{AgentEvent, Role, Task},
+    experiment::{
+        ExperimentEvent, ExperimentId,
+        rules::{self as experiments, Wish},
+    },
     lease::Fence,
     repository::{
         Chore, RepositoryEvent,
@@ -88,6 +92,14 @@ pub enum Command {
     Record(Chore, RepositoryEvent),
     WrittenBack(CommitId),
 
+    Experiment {
+        turn: TurnId,
+        fence: Fence,
+        wish: Wish,
+    },
+    Monitored(ExperimentId, ExperimentEvent),
+    CancelExperiment(ExperimentId),
+
     OpenRequest {
         id: String,
         request: OpenRequest,
@@ -125,6 +137,7 @@ pub enum Command {
     Cancel {
         actor: CancelActor,
         reason: CancelReason,
+        keep_jobs: bool,
     },
 
     Halt(Halt),
@@ -168,8 +181,11 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
         }
         Command::FinishTask { turn, fence, receipt } => {
             let agent = control::acting_agent(run, turn, fence)?;
-            if let Some(task) = run.agents[&agent].task().filter(|_| run.spec.git.is_some()) {
-                run.emit(RepositoryEvent::Receipted { task: task.id });
+            if let Some(task) = run.agents[&agent].task().map(|task| task.id) {
+                experiments::require_results(run, task)?;
+                if run.spec.git.is_some() {
+                    run.emit(RepositoryEvent::Receipted { task });
+                }
             }
             run.emit(Event::TaskReceipt { agent, turn, receipt });
         }
@@ -180,6 +196,12 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
                 .map(|task| task.id)
                 .map_or(Ok(()), |task| rules::take(run, task, step))?
         }
+        Command::Experiment { turn, fence, wish } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            experiments::grant(run, &agent, wish)?
+        }
+        Command::Monitored(id, event) => experiments::record(run, id, event),
+        Command::CancelExperiment(id) => experiments::cancel(run, id),
         Command::Record(chore, event) => rules::record(run, &chore, event),
         Command::WrittenBack(commit) => run.emit(RepositoryEvent::WrittenBack(Ok(commit))),
         Command::PatchNotes { turn, fence, patch } => {
@@ -215,7 +237,14 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
         Command::Answer { message } => user::answer(run, message)?,
         Command::Pause { now } => user::pause(run, now)?,
         Command::Resume => user::resume(run)?,
-        Command::Cancel { actor, reason } => user::cancel(run, actor, reason)?,
+        Command::Cancel { actor, reason, keep_jobs } => {
+            user::cancel(run, actor, reason)?;
+            if keep_jobs {
+                experiments::give_up_cancelling(run)
+            } else {
+                experiments::cancel_all(run)
+            }
+        }
         Command::Halt(halt) if run.halt.is_none() => run.emit(Event::Halted(halt)),
         Command::Settle if run.stage == Stage::Cancelling && run.open_turns.is_empty() => {
             run.emit(Event::Cancelled)
@@ -229,6 +258,11 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
 pub fn dispatch(run: &mut Draft<Run>, admit: impl FnOnce(Vec<Claim>) -> Vec<TaskId>) {
     if run.spec.git.is_some() {
         rules::tidy(run);
+    }
+    match run.stage {
+        Stage::Open => experiments::wake_who_is_due(run),
+        Stage::Completed { .. } => experiments::cancel_all(run),
+        Stage::Cancelling | Stage::Cancelled => {}
     }
     let mut claims = run.claims(run.now());
     if claims.iter().any(|claim| !claim.is_running) && !budget::allows_a_turn(run) {

@@ -44,7 +44,7 @@ pub fn of_leader(run: &Run, path: PathId, wake: &Wake) -> Snapshot {
         reason => {
             let route_candidates: Vec<_> = workflow.root.workers().cloned().collect();
             let ends_the_run = workflow.termination.agent.is_main()
-                && reason != WakeReason::UserDuringGroup
+                && !reason.is_aside()
                 && (run.a_worker_has_finished || route_candidates.is_empty());
             Snapshot {
                 can_complete: ends_the_run || wake.candidates.iter().any(Name::is_finish),

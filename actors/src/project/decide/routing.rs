@@ -136,7 +136,7 @@ fn queue_leader(
 ) {
     let role = match () {
         () if path != PathId::ROOT || !leader.is_main() || wake.incident.is_some() => Role::Manage,
-        () if wake.reason == WakeReason::UserDuringGroup => Role::Aside,
+        () if wake.reason.is_aside() => Role::Aside,
         () => Role::Usual,
     };
     let snapshot = Some(rights::of_leader(run, path, &wake));

@@ -169,7 +169,9 @@ impl Sequel<'_> {
             }
             (Decision::Conclude(conclusion), _) => groups::complete(run, task.path, conclusion),
             (Decision::Coordinate(remedy), _) => incidents::settle(run, agent, task, remedy),
-            (Decision::Refer(_), _) => unreachable!("a task that is referred to Main does not end"),
+            (Decision::Refer(_) | Decision::Defer(_), _) => {
+                unreachable!("these do not end their task")
+            }
         }
     }
 

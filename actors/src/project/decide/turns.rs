@@ -11,6 +11,7 @@ use super::{budget, control, incidents, sequels::Sequel, to_agent, user};
 use crate::{
     Policy,
     agent::{AgentEvent, Role, Task, TaskOutcome},
+    experiment::rules as experiments,
     lease::Share,
     project::{
         Decision, Event, Halt, HaltKind, PathId, Run,
@@ -149,6 +150,14 @@ impl Ended<'_> {
         findings: Findings,
     ) {
         let Self { sequel: Sequel { agent, task }, turn, usage } = *self;
+        let asked =
+            if let Some(Decision::Defer(defer)) = &open.decision { Some(defer) } else { None };
+        if let Some(deferral) = experiments::deferral(run, task.id, asked) {
+            to_agent(run, agent, AgentEvent::TurnCompleted { turn, usage });
+            run.emit(Event::HandoffSaved { agent: agent.clone(), turn, path: None, handoff });
+            self.close(run, TurnOutcome::Deferred);
+            return to_agent(run, agent, AgentEvent::Deferred(deferral));
+        }
         // Managing a path is no step on it, so the next Agent there still reads its predecessor.
         let path = matches!(task.role, Role::Usual | Role::Integrate).then_some(task.path);
         // A repair turn is told not to repeat its work, so it adds to what the task has reported.

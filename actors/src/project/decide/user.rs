@@ -108,7 +108,7 @@ pub fn cancel(run: &mut Draft<Run>, actor: CancelActor, reason: CancelReason) ->
 }
 
 /// With a message pending and no turn running, Main goes next: in place of whoever would have, or
-/// beside the groups that are at work.
+/// beside the groups or the experiments that are under way.
 pub fn attend(run: &mut Draft<Run>, detail: Option<Text>) {
     if run.messages.is_empty()
         || !run.open_turns.is_empty()
@@ -126,11 +126,16 @@ pub fn attend(run: &mut Draft<Run>, detail: Option<Text>) {
     };
     if mains().any(|task| task.role != Role::Usual) {
         return;
-    } else if !run.groups.is_empty() {
+    } else if !run.groups.is_empty() || run.experimenter().is_some() {
+        let reason = if run.groups.is_empty() {
+            WakeReason::UserDuringExperiment
+        } else {
+            WakeReason::UserDuringGroup
+        };
         return routing::wake(
             run,
             PathId::ROOT,
-            Wake { details: Vec::from_iter(detail), ..because(WakeReason::UserDuringGroup) },
+            Wake { details: Vec::from_iter(detail), ..because(reason) },
         );
     }
     let mut wake =
@@ -170,12 +175,19 @@ pub fn rewoken(task: &Task) -> Wake {
     }
 }
 
-/// Main's route while groups are at work: new orders for them, or else their end.
+/// Main's route while groups or experiments are under way: new orders for them, or else their end.
 pub fn redirect(run: &mut Draft<Run>, task: &Task, woken: &Wake, route: &RouteToAgent) {
     if run.groups.values().any(|group| group.parent == PathId::ROOT && group.node == route.target) {
         return routing::assignment(route)
             .into_iter()
             .for_each(|directive| run.emit(Event::Redirected { directive }));
+    }
+    let waiting = run.agents.iter().find(|(_, agent)| {
+        agent.task().is_some_and(|it| it.path == PathId::ROOT && it.node == route.target)
+    });
+    if let Some(agent) = waiting.map(|(name, _)| name.clone()) {
+        let notice = format!("Main says: {}", routing::assignment(route).unwrap_or_default());
+        return to_agent(run, &agent, AgentEvent::Woken { notice: notice.into() });
     }
     withdraw_waiting_tasks(run);
     groups::abandon_all(run);

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Dialect, Exchange, PROMPT, Setup};
-use crate::output::{Lines, Stderr};
+use crate::output::{Lines, PENDING, Stderr};
 
 /// After this long, a turn that was asked to stop is stopped by force.
 const TIME_TO_INTERRUPT: Duration = Duration::from_secs(8);
@@ -37,7 +37,7 @@ pub async fn converse<D: Dialect>(
     }
 
     let (mut was_prompted, mut is_alive, mut is_stopping) = (false, true, false);
-    let (mut force_at, ready_by) = (None, Instant::now() + TIME_TO_ATTACH);
+    let (mut force_at, mut ready_by) = (None, Instant::now() + TIME_TO_ATTACH);
     let mut ending = loop {
         // Most harnesses would run the turn without the control tools, and say nothing.
         if let Some(prompt) = exchange.held_prompt.take_if(|_| {
@@ -69,6 +69,10 @@ pub async fn converse<D: Dialect>(
             }
         };
         match frame {
+            Frame::Pending => {
+                exchange.trace.aside(PENDING);
+                ready_by = Instant::now() + TIME_TO_ATTACH;
+            }
             Frame::Relaying(address) => exchange.relay_address = address,
             Frame::Input(key) => was_prompted |= key == exchange.key(PROMPT),
             Frame::Stderr(bytes) => stderr.push(&bytes, exchange.trace),

@@ -22,7 +22,7 @@ use rustix::{
 };
 use sar_actors::session::process::{Exit, Frame};
 
-use super::{confine::Restriction, hub::Hub};
+use super::{confine::Restriction, hub::Hub, job::Eviction};
 use crate::{
     protocol::Spec,
     tree::{Marker, is_child_of_this_process, signal_all},
@@ -67,12 +67,23 @@ impl Kept {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+        if let Some(path) = &spec.log {
+            let log = File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+                .and_then(|log| Ok((log.try_clone()?, log)));
+            let (stdout, stderr) =
+                log.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+            command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        }
 
         let (files, links) = (spec.files.clone(), spec.links.clone());
         // SAFETY: the keeper has only one thread yet, so the forked child can find no lock held.
         #[allow(unsafe_code)]
         unsafe {
             command.pre_exec(move || {
+                nix::sys::signal::SigSet::empty().thread_set_mask()?;
                 marker.put_on_this_process()?;
                 restriction.take().map_or(Ok(()), Restriction::enforce)?;
                 for (path, content) in &files {
@@ -106,7 +117,12 @@ impl Kept {
     }
 
     /// Spools the output until the process ends or must be ended, then ends all that is left.
-    pub fn watch(mut self, hub: &Hub, grace: Duration) -> io::Result<Exit> {
+    pub fn watch(
+        mut self,
+        hub: &Hub,
+        grace: Duration,
+        eviction: Option<Eviction>,
+    ) -> io::Result<Exit> {
         let exit = loop {
             let patience = grace.saturating_sub(hub.unattended_for()).min(REAP_EVERY);
             let is_told_to_stop =
@@ -114,6 +130,10 @@ impl Kept {
             self.spool_output(hub);
             self.reap()?;
             match self.status {
+                // Even with 0, since it has been told to stop short.
+                Some(_) if eviction.as_ref().is_some_and(Eviction::has_come) => {
+                    break Exit::Evicted;
+                }
                 Some(status) => {
                     break status.exit_status().map_or(
                         Exit::Signal(status.terminating_signal().unwrap_or(0)),

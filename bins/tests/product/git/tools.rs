@@ -118,7 +118,8 @@ fn an_artifact_is_read_from_the_commit_that_published_it_and_notes_travel_with_t
     let run = world.start_run(&with_git(chain(&[("a", &publish), ("b", &overwrite)], &main)));
     let status = world.wait(&run, 0);
 
-    assert_eq!(world.sarctl(&["artifacts", &run, "a:report.md"]).exits(0).stdout, "first\n");
+    let read = json!({"run": run, "artifactId": "a:report.md"}).to_string();
+    world.sarctl(&["call", "run.artifact", &read]).exits(0).says(r"first\n");
     assert_eq!(world.lines("report.md"), ["second"]);
     assert!(world.lines("../out/read").join("").contains("Remember this."));
     assert!(git(&repository(&status), &["ls-tree", "main"]).contains("agent-memory"));

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 words!(Permission { Workspace, Compute, Yolo, ReadOnly });
+words!(Cluster { Slurm });
 words!(DecisionBy { Main, Agent });
 words!(ReasoningEffort { Low, Medium, High, Xhigh });
 
@@ -34,15 +35,35 @@ object! {
         pub session_persistence: bool,
         /// Who picks among this Agent's weak edges.
         pub decision_by: DecisionBy,
+        /// Gives a Worker the experiment tools.
         pub experiment_mcp: bool,
         #[schemars(pattern(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"))]
         pub gateway_reasoning_option: Option<String>,
         pub reasoning_effort: Option<ReasoningEffort>,
         pub idle_limits: IdleLimits,
         /// Where on a cluster this Agent runs.
-        pub placement: Option<BTreeMap<String, Value>>,
+        pub placement: Option<Placement>,
         /// Accepted and ignored.
         pub proxy: Value,
+    }
+}
+
+object! {
+    /// The job that an Agent's harness runs in.
+    Placement {
+        pub backend: Cluster,
+        #[schemars(range(min = 1, max = 100_000))]
+        pub cpus: Option<u32>,
+        #[schemars(range(max = 100_000))]
+        pub gpus: Option<u32>,
+        #[schemars(range(min = 1, max = 1_000_000))]
+        pub memory_gb: Option<u32>,
+        /// When it has passed, the turn goes on in a new job.
+        #[schemars(range(min = 60, max = 31_536_000))]
+        pub timeout_seconds: Option<u64>,
+        pub partition: Option<String>,
+        /// Slurm's account.
+        pub project: Option<String>,
     }
 }
 

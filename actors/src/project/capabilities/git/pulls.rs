@@ -162,8 +162,8 @@ pub async fn reconcile_push(tree: Tree, call: Call, input: OperationRef) -> Outc
 /// All of a run's pull requests. They are history, so they are read from the journal.
 pub async fn all_pulls(tree: &Tree, run: RunId) -> Result<Vec<PullRequest>, Fault> {
     let found =
-        tree.fold(run, (RepositoryState::default(), BTreeMap::new()), |(state, pulls), event| {
-            if let Event::Repository(event) = event {
+        tree.fold(run, (RepositoryState::default(), BTreeMap::new()), |(state, pulls), record| {
+            if let Event::Repository(event) = &record.event {
                 state.apply(event);
                 let pull = event.task().and_then(|task| state.work.get(&task)?.pull_request(task));
                 pulls.extend(pull.map(|pull| (pull.number, pull)));

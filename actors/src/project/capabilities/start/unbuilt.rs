@@ -31,10 +31,6 @@ pub fn check(
             &format!("agents.{name}.harness"),
             &format!("the {harness} harness"),
         );
-        if let Some(given) = file.agents.get(name) {
-            needs(given.experiment_mcp, &format!("agents.{name}.experimentMcp"), "experiments");
-            needs(given.placement.is_some(), &format!("agents.{name}.placement"), "placement");
-        }
     }
     if !missing.is_empty() {
         let parts: BTreeSet<_> = missing.iter().map(|issue| &issue.message).collect();
