@@ -41,6 +41,8 @@ pub struct Ticket {
 pub struct Outcome {
     /// Absent if the provider may have worked on it, and has not said how much.
     pub usage: Option<Usage>,
+    /// What an estimate rests on if `usage` is absent.
+    pub least_input_tokens: u64,
     pub reply_bytes: usize,
     /// With the provider's words.
     pub setback: Option<(Setback, String)>,
@@ -105,7 +107,7 @@ impl Pass {
 
 impl Ticket {
     /// Returns once the request is counted, with whether a fallback will take the next one.
-    pub async fn close(mut self, outcome: Outcome) -> bool {
+    pub async fn close(&mut self, outcome: Outcome) -> bool {
         self.place = None;
         let is_relieved = outcome.setback.as_ref().is_some_and(|(setback, _)| self.rest(*setback));
         if let Some(closing) = self.closing(outcome, is_relieved) {
@@ -113,6 +115,15 @@ impl Ticket {
             let _counted_or_left_open = tokio::spawn(closing).await;
         }
         is_relieved
+    }
+
+    /// Counts the request without waiting, unless it is closed already.
+    pub fn cut_off(&mut self, outcome: Outcome) {
+        if let Some(closing) = self.closing(outcome, false)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(closing);
+        }
     }
 
     fn rest(&self, setback: Setback) -> bool {
@@ -136,8 +147,13 @@ impl Ticket {
         is_relieved: bool,
     ) -> Option<impl Future<Output = Result<(), Fault>> + use<>> {
         let (id, (run, _)) = self.entry.take().zip(self.pass.payer)?;
-        let estimate = self.estimated_tokens + (outcome.reply_bytes / BYTES_PER_TOKEN) as u64;
-        let usage = outcome.usage.unwrap_or(Usage::unknown(estimate));
+        let input = self.estimated_tokens.max(outcome.least_input_tokens);
+        let output = (outcome.reply_bytes / BYTES_PER_TOKEN) as u64;
+        let estimate = Usage {
+            estimated_output_tokens: output,
+            ..Usage::unknown(input.saturating_add(output))
+        };
+        let usage = outcome.usage.unwrap_or(estimate);
         let usage = if usage.is_nothing() { usage } else { usage.priced(self.prices) };
         let setback =
             outcome.setback.and_then(|(setback, said)| self.judge(setback, &said, is_relieved));
@@ -181,10 +197,6 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some((closing, runtime)) =
-            self.closing(Outcome::default(), false).zip(tokio::runtime::Handle::try_current().ok())
-        {
-            runtime.spawn(closing);
-        }
+        self.cut_off(Outcome::default());
     }
 }

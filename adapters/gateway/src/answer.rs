@@ -55,7 +55,7 @@ pub fn wait_in(headers: &HeaderMap) -> Option<Duration> {
 
 pub fn setback(trouble: &Trouble, wait: Option<Duration>) -> Option<(Setback, String)> {
     let setback = match trouble.cause {
-        Cause::Request | Cause::Overflow => return None,
+        Cause::Request | Cause::Overflow | Cause::Model => return None,
         Cause::Key => Setback::KeyRejected,
         Cause::RateLimit => Setback::RateLimit(wait),
         Cause::Quota => Setback::Quota(wait),

@@ -1,9 +1,6 @@
 //! Requests to models.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     Json,
@@ -19,6 +16,7 @@ use sar_protocols::{
     text::join,
 };
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     Proxy, answer,
@@ -137,7 +135,7 @@ impl Exchange {
             true => redactor.forwardable(reply.headers()),
             false => HeaderMap::new(),
         };
-        let mut chunks = redactor.apply(reply.bytes_stream());
+        let mut chunks = redactor.apply(reply);
         if !status.is_success() {
             let body = chunks.whole().await.unwrap_or_default();
             let trouble = Trouble::of_refusal(status.as_u16(), &body);
@@ -175,15 +173,29 @@ impl Exchange {
 
     /// The upstream is read only as fast as the client reads, so a slow one costs no memory.
     fn into_stream(self, chunks: Redacted) -> Body {
-        let pieces = stream::unfold(Some((self, chunks)), async |state| {
-            let (mut exchange, mut chunks) = state?;
+        // One timer for the whole stream, set again only when it rings, so that a chunk costs none.
+        let alarm = Box::pin(sleep(PULSE));
+        let pieces = stream::unfold(Some((self, chunks, alarm)), async |state| {
+            let (mut exchange, mut chunks, mut alarm) = state?;
             let (relay, began) = (&mut exchange.relay, Instant::now());
             let is_first = relay.content_bytes() == 0;
             while relay.ending().is_none() && relay.output_bytes() < BATCH_BYTES {
                 let chunk = match chunks.next().now_or_never() {
                     Some(chunk) => chunk,
                     None if relay.output_bytes() > 0 => break,
-                    None => chunks.next().await,
+                    None => tokio::select! {
+                        biased;
+                        chunk = chunks.next() => chunk,
+                        () = &mut alarm => {
+                            let mut quiet_since = began;
+                            if began.elapsed() >= PULSE {
+                                relay.pulse();
+                                quiet_since = Instant::now();
+                            }
+                            alarm.as_mut().reset(quiet_since + PULSE);
+                            continue;
+                        }
+                    },
                 };
                 feed(relay, chunk);
                 if is_first && relay.content_bytes() > 0 {
@@ -193,7 +205,7 @@ impl Exchange {
                 }
             }
             Some(match relay.ending() {
-                None => (relay.take_output().into(), Some((exchange, chunks))),
+                None => (relay.take_output().into(), Some((exchange, chunks, alarm))),
                 Some(_) => {
                     chunks.release();
                     (exchange.finish().await, None)
@@ -203,14 +215,20 @@ impl Exchange {
         Body::from_stream(pieces.map(Ok::<Bytes, Infallible>))
     }
 
+    fn so_far(&self) -> Outcome {
+        Outcome {
+            usage: self.relay.usage().or(self.is_free.then(Usage::default)),
+            least_input_tokens: self.relay.early_input_tokens(),
+            reply_bytes: self.relay.reply_bytes(),
+            setback: None,
+        }
+    }
+
     /// The last bytes, once the request is counted: a client never sees the end of one that is not.
     async fn finish(mut self) -> Bytes {
         let trouble = self.relay.ending().and_then(|ending| ending.as_ref().err());
-        let outcome = Outcome {
-            usage: self.relay.usage().or(self.is_free.then(Usage::default)),
-            reply_bytes: self.relay.content_bytes(),
-            setback: trouble.and_then(|trouble| answer::setback(trouble, None)),
-        };
+        let setback = trouble.and_then(|trouble| answer::setback(trouble, None));
+        let outcome = Outcome { setback, ..self.so_far() };
         self.ticket.close(outcome).await;
         self.relay.take_output().into()
     }
@@ -222,7 +240,7 @@ impl Exchange {
         wait: Option<Duration>,
         original: Option<Response>,
     ) -> Response {
-        let outcome = Outcome { usage, reply_bytes: 0, setback: answer::setback(&trouble, wait) };
+        let outcome = Outcome { usage, setback: answer::setback(&trouble, wait), ..self.so_far() };
         let is_relieved = self.ticket.close(outcome).await;
         if is_relieved && trouble.cause != Cause::Outage {
             // Whatever the provider said, the next request will go to the fallback.
@@ -251,6 +269,14 @@ impl Exchange {
             || answer::refusal(&trouble, self.protocol, wait),
             |it| answer::with_advice(it, wait),
         )
+    }
+}
+
+/// A client that hangs up pays for what has come.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let outcome = self.so_far();
+        self.ticket.cut_off(outcome);
     }
 }
 

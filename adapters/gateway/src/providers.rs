@@ -82,12 +82,13 @@ impl Outbound {
             protocol: upstream.protocol,
             model,
             max_output_tokens: None,
-            is_substitute: true,
+            is_substitute: false,
             reasoning: None,
             keeps_effort: false,
         };
         let (body, mut relay) =
-            Incoming::parse(Protocol::ChatCompletions, request.to_string().into())?.send_to(&to)?;
+            Incoming::parse(Protocol::ChatCompletions, request.to_string().into())?
+                .translate_for(&to)?;
         let request =
             self.to_gateway(Method::POST, upstream, path_of(upstream.protocol), HeaderMap::new())?;
         let mut chunks = fetch(request.body(body), upstream).await?;
@@ -111,7 +112,7 @@ async fn fetch(request: RequestBuilder, upstream: &Upstream) -> Result<Redacted,
     let reply =
         request.timeout(PATIENCE).send().await.map_err(|error| outbound::unreachable(&error))?;
     let status = reply.status();
-    let mut chunks = Redactor::new(upstream.key.as_ref()).apply(reply.bytes_stream());
+    let mut chunks = Redactor::new(upstream.key.as_ref()).apply(reply);
     if status.is_success() {
         return Ok(chunks);
     }

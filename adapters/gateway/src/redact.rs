@@ -18,8 +18,10 @@ use crate::{
 };
 
 const MASK: &[u8] = b"[redacted]";
-/// Local servers take placeholders such as `none` for a key, and those are words of ordinary replies.
+/// Local servers take placeholders such as `none` for a key, and those are words of ordinary errors.
 const SHORTEST_SECRET: usize = 8;
+/// A model may well write a longer placeholder, such as `lm-studio`, and a mask would spoil its edit.
+const SHORTEST_SECRET_IN_SUCCESS: usize = 16;
 const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
 /// Headers that belong to one hop, or carry a credential.
 const NOT_FORWARDED: [&str; 14] = [
@@ -74,11 +76,12 @@ impl Redactor {
         kept.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    pub fn apply(
-        self,
-        chunks: impl Stream<Item = reqwest::Result<Bytes>> + Send + 'static,
-    ) -> Redacted {
-        Redacted { chunks: chunks.boxed(), redactor: self, has_ended: false }
+    pub fn apply(mut self, reply: reqwest::Response) -> Redacted {
+        let is_short = |key: &Finder| key.needle().len() < SHORTEST_SECRET_IN_SUCCESS;
+        if reply.status().is_success() && self.spellings.iter().any(is_short) {
+            self.spellings.clear();
+        }
+        Redacted { chunks: reply.bytes_stream().boxed(), redactor: self, has_ended: false }
     }
 
     fn push(&mut self, chunk: Bytes) -> Bytes {

@@ -43,7 +43,7 @@ async fn send(proxy: Proxy, name: &str, request: Request) -> Result<Response, Tr
     }
     let reply = request.send().await.map_err(|error| outbound::unreachable(&error))?;
     let (status, headers) = (reply.status(), redactor.forwardable(reply.headers()));
-    let body = Body::from_stream(redactor.apply(reply.bytes_stream()));
+    let body = Body::from_stream(redactor.apply(reply));
     let body = if is_event_stream(&headers) { kept_alive(body) } else { body };
     Ok((status, headers, body).into_response())
 }

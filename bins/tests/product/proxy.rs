@@ -165,3 +165,43 @@ fn https_goes_through_the_users_proxy_and_trusts_only_the_users_roots() {
     );
     assert_eq!((connects.len(), model.requests().len()), (2, 1));
 }
+
+#[test]
+fn a_malformed_call_fails_its_request_and_does_not_call_in_the_fallback() {
+    let call = json!({"id": "call_123456", "function": {"name": "run", "arguments": "{x}"}});
+    let body =
+        json!({"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]})
+            .to_string();
+    let model = ScriptedModel::start(move |_| Reply::Raw {
+        status: 200,
+        headers: Vec::new(),
+        body: body.clone(),
+    });
+    let (world, spare) = (world(), greeter());
+    world.add_gateway("g", &model, "chat-completions");
+    world.add_gateway("spare", &spare, "responses");
+    world.json(&["gateway", "edit", "g", "--fallback", "spare"]);
+    let client = ProxyClient::of(&world, "g");
+
+    assert_eq!([(); 2].map(|()| client.post(MESSAGES, &hello()).status), [502, 502]);
+    assert_eq!(spare.requests().len(), 0);
+}
+
+#[test]
+fn a_short_key_is_masked_in_errors_and_left_alone_in_replies() {
+    let model = ScriptedModel::start(|request| match request.body["model"] == "scripted" {
+        true => Reply::Say(format!("See {}.md", request.key())),
+        false => Reply::Refuse(401, format!("{} is wrong", request.key())),
+    });
+    let mut world = world();
+    world.set_env("PLACEHOLDER", "lm-studio");
+    world.add_gateway("g", &model, "chat-completions");
+    let client = ProxyClient::of(&world, "g");
+    assert!(client.post(MESSAGES, &hello()).body.contains("See [redacted].md"));
+
+    world.json(&["gateway", "edit", "g", "--key-env", "PLACEHOLDER"]);
+    assert!(client.post(MESSAGES, &hello()).body.contains("See lm-studio.md"));
+    let mut refused = hello();
+    refused["model"] = json!("plain");
+    assert!(client.post(MESSAGES, &refused).body.contains("[redacted] is wrong"));
+}

@@ -82,6 +82,9 @@ output! {
         /// What those are taken to have used, for the budget's sake.
         #[serde(skip_serializing_if = "is_zero")]
         pub estimated_tokens: u64,
+        /// The part of that which is output.
+        #[serde(skip_serializing_if = "is_zero")]
+        pub estimated_output_tokens: u64,
     }
 
     pub struct UsageReport {
@@ -136,11 +139,12 @@ impl Usage {
         let Some(Prices { input, output, cached, cache_write }) = prices else {
             return Self { unpriced_tokens: self.charged_tokens(), ..self };
         };
+        let estimated_input = self.estimated_tokens.saturating_sub(self.estimated_output_tokens);
         let parts = [
-            (self.uncached_tokens().saturating_add(self.estimated_tokens), input),
+            (self.uncached_tokens().saturating_add(estimated_input), input),
             (self.cached_tokens, cached.unwrap_or(input)),
             (self.cache_write_tokens, cache_write.unwrap_or(input)),
-            (self.output_tokens, output),
+            (self.output_tokens.saturating_add(self.estimated_output_tokens), output),
         ];
         let cost: f64 = parts.iter().map(|(tokens, price)| *tokens as f64 * price).sum();
         Self { cost_usd: Some(cost / 1e6), ..self }
@@ -157,6 +161,7 @@ impl AddAssign for Usage {
             (&mut self.unpriced_tokens, more.unpriced_tokens),
             (&mut self.unknown_requests, more.unknown_requests),
             (&mut self.estimated_tokens, more.estimated_tokens),
+            (&mut self.estimated_output_tokens, more.estimated_output_tokens),
         ] {
             *sum = sum.saturating_add(more);
         }

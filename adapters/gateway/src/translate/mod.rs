@@ -12,6 +12,7 @@ mod reply;
 mod request;
 mod responses;
 mod sse;
+mod substitute;
 mod thought;
 mod toolbox;
 mod trouble;

@@ -14,6 +14,7 @@ use super::{
     Relay, Trouble, codec,
     fields::Fields,
     reply::{Draft, Mode, Reply},
+    substitute,
     thought::{ENVELOPE, Seal},
     toolbox::Toolbox,
 };
@@ -54,7 +55,20 @@ impl Incoming {
     }
 
     /// The upstream's request, and the way back for its reply.
-    pub fn send_to(mut self, to: &Destination) -> Result<(Bytes, Relay), Trouble> {
+    pub fn send_to(self, to: &Destination) -> Result<(Bytes, Relay), Trouble> {
+        // Envelopes are left over from a time when this conversation was translated.
+        let passes = self.protocol == to.protocol
+            && !(to.is_substitute && substitute::involves_signatures(self.protocol, &self.body))
+            && memmem::find(&self.bytes, format!("\"{ENVELOPE}").as_bytes()).is_none();
+        self.send(to, passes)
+    }
+
+    /// Like [`Self::send_to`], but translated even within one protocol.
+    pub fn translate_for(self, to: &Destination) -> Result<(Bytes, Relay), Trouble> {
+        self.send(to, false)
+    }
+
+    fn send(mut self, to: &Destination, passes: bool) -> Result<(Bytes, Relay), Trouble> {
         let (protocol, is_streamed) = (self.protocol, self.is_streamed());
         let mut reply = Reply {
             id: format!("{:016x}", fastrand::u64(..)),
@@ -63,10 +77,9 @@ impl Incoming {
             wants_usage: self.body["stream_options"]["include_usage"] == true,
             ..Reply::default()
         };
-        // Envelopes are left over from a time when this conversation was translated.
-        let passes = protocol == to.protocol
-            && !to.is_substitute
-            && memmem::find(&self.bytes, format!("\"{ENVELOPE}").as_bytes()).is_none();
+        if passes && to.is_substitute {
+            substitute::fit(&mut self.body, to);
+        }
         let (mode, known_ids) = match (passes, is_streamed) {
             (true, _) => (Mode::Watch, HashSet::new()),
             (false, true) => (Mode::Stream, self.translate(to, &mut reply.toolbox)?),
@@ -81,7 +94,7 @@ impl Incoming {
             counts_on_request.then_some(("stream_options.include_usage", json!(true))),
             reasoning.as_ref().map(|(path, value)| (path.as_str(), json!(value))),
         ];
-        let mut is_changed = !passes;
+        let mut is_changed = !passes || to.is_substitute;
         for (path, value) in settings.into_iter().flatten() {
             is_changed |= set(&mut self.body, path, value);
         }

@@ -57,8 +57,7 @@ impl Relay {
                 Err(trouble) => self.fail(trouble),
             }
         }
-        let held: usize = self.draft.calls.iter().map(|call| call.arguments.len()).sum();
-        if self.events.pending_bytes() + self.draft.content_bytes + held > MAX_REPLY_BYTES {
+        if self.events.pending_bytes() + self.reply_bytes() > MAX_REPLY_BYTES {
             self.fail(Self::too_large());
         }
     }
@@ -72,7 +71,7 @@ impl Relay {
         match self.ending {
             Some(_) => {}
             None if self.reader.may_end() => self.finish(),
-            None => self.fail(Trouble::outage("the upstream's stream ended before its reply did")),
+            None => self.fail(Trouble::cut_short()),
         }
     }
 
@@ -125,6 +124,15 @@ impl Relay {
 
     pub fn content_bytes(&self) -> usize {
         self.draft.content_bytes
+    }
+
+    /// Text, reasoning and the arguments of calls.
+    pub fn reply_bytes(&self) -> usize {
+        self.draft.reply_bytes()
+    }
+
+    pub fn early_input_tokens(&self) -> u64 {
+        self.draft.reply.early_input_tokens
     }
 
     pub fn too_large() -> Trouble {

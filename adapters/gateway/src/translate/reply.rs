@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Trouble,
+    Cause, Trouble,
     request::{Block, Call, MAX_CALL_ID_CHARS},
     thought::{Seal, Thought},
     toolbox::{Toolbox, is_legal},
@@ -68,6 +68,8 @@ pub struct Reply {
     pub blocks: Vec<Block>,
     pub stop: Stop,
     pub usage: Option<Usage>,
+    /// The input as it was counted at the start, in case the final count never comes.
+    pub early_input_tokens: u64,
     pub reasoning_tokens: u64,
     pub toolbox: Toolbox,
     /// Whether a Chat stream is to end with its usage.
@@ -108,6 +110,8 @@ pub struct Draft {
     pub seal: Seal,
     /// How much text and reasoning has come.
     pub content_bytes: usize,
+    /// How much of calls' arguments has come, where `calls` does not show it yet or any more.
+    pub argument_bytes: usize,
     pub(super) writer: Box<dyn Writer>,
     mode: Mode,
     is_open: bool,
@@ -137,6 +141,7 @@ impl Draft {
             calls,
             seal,
             content_bytes: 0,
+            argument_bytes: 0,
             writer,
             mode,
             is_open: false,
@@ -148,6 +153,15 @@ impl Draft {
 
     pub fn mode(&self) -> Mode {
         self.mode
+    }
+
+    /// All that the model has produced so far.
+    pub fn reply_bytes(&self) -> usize {
+        self.content_bytes + self.argument_bytes.max(self.held_bytes())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.calls.iter().map(|call| call.arguments.len()).sum()
     }
 
     pub fn text(&mut self, text: &str) {
@@ -182,6 +196,7 @@ impl Draft {
         if self.mode == Mode::Watch {
             return Ok(());
         }
+        self.argument_bytes = self.argument_bytes.max(self.held_bytes());
         let mut calls = std::mem::take(&mut self.calls);
         calls.pop_if(|last| last.arguments.is_empty() && self.reply.stop == Stop::Length);
         for mut call in calls {
@@ -196,7 +211,7 @@ impl Draft {
                 }
                 _ => {
                     let message = format!("the model sent a malformed call of `{}`", call.name);
-                    return Err(Trouble::outage(message));
+                    return Err(Trouble { cause: Cause::Model, ..Trouble::outage(message) });
                 }
             }
             let is_fit =

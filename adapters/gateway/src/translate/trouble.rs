@@ -4,12 +4,13 @@ use sar_protocols::{api::Protocol, text::clip};
 use serde_json::{Value, json};
 
 const UNREADABLE: &str = "the upstream's reply cannot be read";
-const OVERFLOW_PHRASES: [&str; 12] = [
+const OVERFLOW_PHRASES: [&str; 13] = [
     "context_length_exceeded",
     "context length",
     "context window",
     "context_window_exceeded",
     "context size",
+    "exceed context limit",
     "prompt is too long",
     "prompt too long",
     "input is too long",
@@ -26,6 +27,21 @@ const QUOTA_PHRASES: [&str; 7] = [
     "exceeded your current quota",
     "usage limit",
     "usage_limit",
+];
+/// What tells a 403 for the key from one for the content.
+const KEY_WORDS: [&str; 12] = [
+    "key",
+    "keys",
+    "apikey",
+    "invalidapikey",
+    "permission",
+    "permissions",
+    "auth",
+    "authentication",
+    "authorization",
+    "authorized",
+    "unauthenticated",
+    "unauthorized",
 ];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -44,6 +60,8 @@ pub enum Cause {
     RateLimit,
     Quota,
     Outage,
+    /// The provider works, but this one reply is of no use.
+    Model,
 }
 
 impl Trouble {
@@ -61,6 +79,10 @@ impl Trouble {
 
     pub fn outage(message: impl Into<String>) -> Self {
         Self { cause: Cause::Outage, status: 502, message: message.into() }
+    }
+
+    pub(super) fn cut_short() -> Self {
+        Self::outage("the upstream's stream ended before its reply did")
     }
 
     pub(super) fn unreadable(why: impl std::fmt::Display) -> Self {
@@ -92,6 +114,8 @@ impl Trouble {
         };
         let words = format!("{} {} {message}", error["type"], error["code"]).to_lowercase();
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+        let blames_key =
+            || words.split(|c: char| !c.is_alphanumeric()).any(|word| KEY_WORDS.contains(&word));
         let numbered = error["code"].as_u64().filter(|code| (400..600).contains(code));
         let status = status.or(numbered.map(|code| code as u16)).unwrap_or(match () {
             () if mentions(&["rate_limit"]) => 429,
@@ -105,7 +129,7 @@ impl Trouble {
             _ if status == 402 || mentions(&QUOTA_PHRASES) => (Cause::Quota, 429),
             429 => (Cause::RateLimit, status),
             _ if mentions(&OVERFLOW_PHRASES) => (Cause::Overflow, 400),
-            403 if mentions(&["key", "permission", "auth"]) => (Cause::Key, status),
+            403 if blames_key() => (Cause::Key, status),
             400..500 => (Cause::Request, status),
             500.. => (Cause::Outage, status),
             // A redirect would take the key elsewhere, so it is never followed.
@@ -133,7 +157,7 @@ impl Trouble {
         let kind = match self.cause {
             Cause::Quota => "insufficient_quota",
             Cause::RateLimit => "rate_limit_error",
-            Cause::Outage => "server_error",
+            Cause::Outage | Cause::Model => "server_error",
             Cause::Request | Cause::Overflow | Cause::Key => "invalid_request_error",
         };
         json!({"error": {"message": message, "type": kind, "param": null, "code": self.code()}})
@@ -147,7 +171,7 @@ impl Trouble {
             Cause::Key => "invalid_api_key",
             Cause::RateLimit => "rate_limit_exceeded",
             Cause::Quota => "insufficient_quota",
-            Cause::Outage => "server_error",
+            Cause::Outage | Cause::Model => "server_error",
         }
     }
 

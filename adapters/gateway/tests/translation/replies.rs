@@ -169,6 +169,7 @@ fn an_overflow_is_a_400_in_the_words_that_each_client_knows() {
             400,
             json!({"type": "error", "error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
         ),
+        (400, json!({"message": "input length and `max_tokens` exceed context limit: 9 + 2 > 10"})),
         (500, json!({"message": "This model's maximum context length is 4096 tokens."})),
         (500, json!({"error": "the request exceeds the available context size"})),
     ] {
@@ -215,4 +216,60 @@ fn an_event_without_an_end_is_given_up_at_the_limit() {
         relay.ending().is_some()
     });
     assert_eq!(megabytes, Some(65));
+}
+
+#[test]
+fn done_without_a_finish_reason_ends_only_a_reply_that_looks_whole() {
+    let delta = |delta| json!({"choices": [{"delta": delta}]});
+    let text = delta(json!({"content": "Half"}));
+    let call = |arguments| delta(fragment(0, "call_123456", "rm", arguments));
+    let flat = json!({"object": "error", "message": "The engine is dead.", "code": 500});
+    for (chunks, error) in [
+        (vec![text.clone()], None),
+        (vec![call("{}")], None),
+        (vec![], Some("ended before")),
+        (vec![delta(json!({"reasoning": "Hmm"}))], Some("ended before")),
+        (vec![text.clone(), call("")], Some("ended before")),
+        (vec![call(r#"{"pa"#)], Some("ended before")),
+        (vec![text, flat], Some("The engine is dead.")),
+    ] {
+        let stream = sse(chunks) + "data: [DONE]\n\n";
+        let last = relayed(Messages, Chat, &hello(Messages), &stream).0.pop().unwrap();
+        assert_eq!(last["type"], error.map_or("message_stop", |_| "error"), "{stream}");
+        assert!(last.to_string().contains(error.unwrap_or_default()), "{last}");
+    }
+}
+
+#[test]
+fn the_arguments_of_calls_count_towards_an_estimate() {
+    let arguments = json!({"text": "x".repeat(1000)}).to_string();
+    let block = json!({"type": "tool_use", "id": "toolu_123456", "name": "write", "input": {}});
+    let streams = [
+        (Chat, chat(&[fragment(0, "call_123456", "write", &arguments)], "tool_calls")),
+        (Messages, messages(&[(block, vec![json!({"partial_json": arguments})])], "tool_use")),
+        (
+            Responses,
+            sse([json!({"type": "response.function_call_arguments.delta", "delta": arguments})]),
+        ),
+    ];
+    for ((upstream, stream), client) in streams.iter().flat_map(|it| ALL.map(|client| (it, client)))
+    {
+        let (_, relay) = relayed(client, *upstream, &hello(client), stream);
+        assert_eq!(relay.reply_bytes(), arguments.len(), "{client} {upstream}");
+    }
+}
+
+#[test]
+fn a_403_blames_the_key_only_by_a_code_or_a_whole_word() {
+    let cause = |said: &str| Trouble::of_refusal(403, said.as_bytes()).cause;
+    let keys = [
+        "Invalid API key.",
+        "Unauthorized",
+        r#"{"error": {"type": "permission_error", "message": "No."}}"#,
+    ];
+    assert_eq!(keys.map(cause), [Cause::Key; 3]);
+    assert_eq!(
+        ["Flagged by the keyword policy", "This author is blocked"].map(cause),
+        [Cause::Request; 2]
+    );
 }

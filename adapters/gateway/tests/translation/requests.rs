@@ -224,6 +224,22 @@ fn what_cannot_be_translated_is_refused_by_name() {
         (Messages, Responses, "stop_sequences", json!(["END"]), "END"),
         (Messages, Chat, "top_k", json!(5), "top_k"),
         (Chat, Messages, "n", json!(2), "`n`"),
+        (Chat, Messages, "seed", json!(0), "`seed`"),
+        (Chat, Messages, "messages", json!([{"role": "user", "name": "bo"}]), "`name`"),
+        (
+            Chat,
+            Messages,
+            "messages",
+            json!([{"role": "assistant", "function_call": {"name": "f"}}]),
+            "`function_call`",
+        ),
+        (
+            Messages,
+            Chat,
+            "context_management",
+            json!({"edits": [{"type": "compact_20260112"}]}),
+            "compact_20260112",
+        ),
         (Chat, Messages, "messages", user(json!({"type": "input_audio"})), "input_audio"),
         (Chat, Responses, "messages", json!(7), "must be a list"),
     ] {
@@ -286,4 +302,30 @@ fn each_claude_is_asked_to_think_in_the_way_that_it_takes() {
         "deepseek-v4",
     ];
     assert_eq!(models.map(thinking), ["adaptive", "adaptive", "enabled", "enabled", "enabled"]);
+}
+
+#[test]
+fn an_effort_that_cannot_be_honoured_is_refused_with_what_is_in_its_way() {
+    for (key, refused, taken) in [
+        ("temperature", json!(0.2), json!(1)),
+        ("top_p", json!(0.5), json!(0.95)),
+        ("max_tokens", json!(1367), json!(1368)),
+    ] {
+        let send = |value| {
+            let request = json!({"messages": [], "reasoning_effort": "high", key: value});
+            try_send(Chat, &request, &to(Messages)).map(|(body, _)| body)
+        };
+        assert!(send(refused).unwrap_err().message.contains(key));
+        assert_eq!(send(taken).unwrap()["thinking"]["type"], "enabled");
+    }
+}
+
+#[test]
+fn what_harnesses_send_out_of_habit_is_not_refused() {
+    let mut request = hello(Messages);
+    request["thinking"] = json!({"type": "disabled"});
+    request["context_management"] = json!({"edits": [{"type": "clear_thinking_20251015"}]});
+    assert_eq!(sent(Messages, Chat, &request), sent(Messages, Chat, &hello(Messages)));
+    let result = json!({"role": "tool", "name": "run", "tool_call_id": "a", "content": "Ok."});
+    sent(Chat, Messages, &json!({"messages": [result]}));
 }

@@ -127,3 +127,39 @@ fn a_routers_details_and_geminis_signatures_go_back_too() {
     assert_eq!(message["reasoning_details"], detail("Hmm.")["reasoning_details"]);
     assert_eq!(message["tool_calls"][0]["extra_content"], call["tool_calls"][0]["extra_content"]);
 }
+
+#[test]
+fn a_fallback_of_the_same_protocol_is_passed_all_that_involves_no_signature() {
+    let spare = |protocol| Destination {
+        is_substitute: true,
+        max_output_tokens: Some(64),
+        keeps_effort: false,
+        ..to(protocol)
+    };
+    let request = json!({"messages": [], "frequency_penalty": 0.5, "max_tokens": 100, "reasoning_effort": "low"});
+    assert_eq!(
+        try_send(Chat, &request, &spare(Chat)).unwrap().0,
+        json!({"messages": [], "frequency_penalty": 0.5, "max_tokens": 64, "model": "m"})
+    );
+
+    for (client, key, value) in [
+        (
+            Chat,
+            "messages",
+            json!([{"role": "assistant", "reasoning_details": [{"data": "signed"}]}]),
+        ),
+        (
+            Responses,
+            "input",
+            json!([{"type": "reasoning", "summary": [], "encrypted_content": "signed"}]),
+        ),
+        (Responses, "include", json!(["reasoning.encrypted_content"])),
+        (Messages, "thinking", json!({"type": "adaptive"})),
+    ] {
+        let mut request = hello(client);
+        assert!(try_send(client, &request, &spare(client)).unwrap().1.is_passthrough());
+        request[key] = value;
+        let (body, relay) = try_send(client, &request, &spare(client)).unwrap();
+        assert!(!relay.is_passthrough() && !body.to_string().contains("signed"), "{body}");
+    }
+}

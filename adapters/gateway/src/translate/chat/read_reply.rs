@@ -5,8 +5,8 @@ use super::write_request::SPELLINGS;
 use crate::translate::{
     Trouble, object,
     openai::Counts,
-    reply::{Draft, Flow, Piece, Reader, Stop},
-    request::Call,
+    reply::{Draft, Flow, Mode, Piece, Reader, Stop},
+    request::{Block, Call},
     unless_empty,
 };
 
@@ -69,6 +69,10 @@ struct Function<'a> {
 impl Reader for ReplyReader {
     fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Flow, Trouble> {
         if data == "[DONE]" {
+            // A stream that is passed through may have ended in a way that only its client reads.
+            if !self.has_finish_reason && draft.mode() != Mode::Watch && !looks_whole(draft) {
+                return Err(Trouble::cut_short());
+            }
             self.conclude(draft);
             return Ok(Flow::Ended);
         }
@@ -81,6 +85,11 @@ impl Reader for ReplyReader {
             return Err(Trouble::of_event(&error));
         }
         let Some(Choice { delta, message, finish_reason }) = choices.into_iter().next() else {
+            // Older vLLM's error is flat. Only these rare chunks are read a second time.
+            let flat: Value = serde_json::from_str(data)?;
+            if flat["object"] == "error" {
+                return Err(Trouble::of_event(&flat));
+            }
             return Ok(if has_usage { Flow::UsageOnly } else { Flow::GoesOn });
         };
         match (delta, message) {
@@ -201,5 +210,15 @@ impl ReplyReader {
             draft.close();
             draft.seal_thought(object! {"details": details, "extras": extras});
         }
+    }
+}
+
+/// Some servers never give a finish reason, and others send `[DONE]` after they have failed.
+fn looks_whole(draft: &Draft) -> bool {
+    let is_whole =
+        |call: &Call| serde_json::from_str::<Value>(&call.arguments).is_ok_and(|it| it.is_object());
+    match &draft.calls[..] {
+        [] => draft.reply.blocks.iter().any(|block| matches!(block, Block::Text(_))),
+        calls => calls.iter().all(is_whole),
     }
 }

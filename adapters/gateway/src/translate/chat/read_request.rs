@@ -28,6 +28,10 @@ pub fn read(mut body: Fields) -> Result<Request, Trouble> {
     if body.get::<u64>("n")?.is_some_and(|choices| choices > 1) {
         return Err(Trouble::untranslatable("the parameter", "n"));
     }
+    // Unlike other zeros, this one asks for something.
+    if !body.take("seed").is_null() {
+        return Err(Trouble::untranslatable("the parameter", "seed"));
+    }
     let mut request = Request {
         max_tokens: body.get("max_completion_tokens")?.or(body.get("max_tokens")?),
         temperature: body.get("temperature")?,
@@ -63,7 +67,15 @@ pub fn read(mut body: Fields) -> Result<Request, Trouble> {
 
 fn read_message(mut message: Fields, request: &mut Request) -> Result<(), Trouble> {
     let parts = message.list("content")?.into_iter().map(part).collect::<Result<Vec<_>, _>>()?;
-    match &*message.text("role")? {
+    let role = message.text("role")?;
+    // A result's name only repeats its call's.
+    let is_named = message.get::<String>("name")?.is_some_and(|name| !name.is_empty());
+    if is_named && !["tool", "function"].contains(&&*role) {
+        return Err(Trouble::untranslatable("a message's", "name"));
+    } else if !message.take("function_call").is_null() {
+        return Err(Trouble::untranslatable("a message's", "function_call"));
+    }
+    match &*role {
         "system" | "developer" => request.instruct(Part::only_text(parts)?),
         "user" => parts.into_iter().for_each(|part| request.say(part)),
         "tool" => request.report(ToolResult {

@@ -56,6 +56,14 @@ struct Counts {
     cache_creation_input_tokens: Option<u64>,
 }
 
+impl Counts {
+    fn whole_input(self) -> u64 {
+        let parts =
+            [self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens];
+        parts.into_iter().flatten().fold(0, u64::saturating_add)
+    }
+}
+
 impl Reader for ReplyReader {
     fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Flow, Trouble> {
         let Event { kind, index, delta, content_block, message, usage } =
@@ -64,6 +72,7 @@ impl Reader for ReplyReader {
             "message_start" => {
                 let usage = message.as_ref().map(|message| Counts::deserialize(&message["usage"]));
                 self.counts = usage.and_then(Result::ok).unwrap_or_default();
+                draft.reply.early_input_tokens = self.counts.whole_input();
             }
             "content_block_start" => {
                 self.start(index, *content_block.unwrap_or_default(), draft)?

@@ -9,19 +9,17 @@ use crate::translate::{
     toolbox::Origin,
 };
 
-const HINTS: [&str; 8] = [
-    "model",
-    "stream",
-    "metadata",
-    "cache_control",
-    "service_tier",
-    "speed",
-    "diagnostics",
-    // It lets the provider drop old context, and never adds any.
-    "context_management",
-];
+const HINTS: [&str; 7] =
+    ["model", "stream", "metadata", "cache_control", "service_tier", "speed", "diagnostics"];
 
 pub fn read(mut body: Fields) -> Result<Request, Trouble> {
+    // The other edits only let the provider drop old context. This one promises a summary.
+    for mut edit in body.object("context_management")?.list("edits")? {
+        let kind = edit.kind("")?;
+        if kind.starts_with("compact_") {
+            return Err(Trouble::untranslatable("the context edit", &kind));
+        }
+    }
     let (mut output, mut choice) = (body.object("output_config")?, body.object("tool_choice")?);
     let schema = output.object("format")?.take("schema");
     let mut request = Request {

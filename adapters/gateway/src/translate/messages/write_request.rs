@@ -53,10 +53,14 @@ pub fn write(mut request: Request, to: &Destination) -> Result<Value, Trouble> {
         request.effort.filter(|effort| effort != "none").map(|it| it.replace("minimal", "low"));
     let is_forced =
         matches!(request.tool_choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
-    let thinking = effort.as_deref().filter(|_| !is_forced).and_then(|effort| match is_adaptive {
-        true => Some(json!({"type": "adaptive", "display": "summarized"})),
-        false => budget(effort, max_tokens).filter(|_| may_think(&messages)),
-    });
+    let thinking = match effort.as_deref().filter(|_| !is_forced) {
+        Some(_) if is_adaptive => Some(json!({"type": "adaptive", "display": "summarized"})),
+        Some(effort) => Some(budget(effort, max_tokens)?).filter(|_| may_think(&messages)),
+        None => None,
+    };
+    if thinking.is_some() {
+        check_sampling(request.temperature, request.top_p)?;
+    }
     let effort = effort.filter(|_| is_adaptive);
     let messages =
         messages.into_iter().map(|(role, blocks)| object! {"role": role, "content": blocks});
@@ -147,14 +151,33 @@ fn tool_choice(choice: Option<ToolChoice>, forbids_parallel_calls: bool) -> Opti
     Some(object! {"type": kind, "name": name, "disable_parallel_tool_use": serial})
 }
 
-fn budget(effort: &str, max_tokens: u64) -> Option<Value> {
+fn budget(effort: &str, max_tokens: u64) -> Result<Value, Trouble> {
     let wished = match effort {
         "low" => 2048,
         "medium" => 8192,
         _ => 24_576,
     };
     let budget = (max_tokens / 4 * 3).min(wished);
-    (budget >= SMALLEST_BUDGET).then(|| json!({"type": "enabled", "budget_tokens": budget}))
+    if budget < SMALLEST_BUDGET {
+        return Err(Trouble::invalid(format!(
+            "`max_tokens` of {max_tokens} leaves this model no room for a reasoning effort. Allow \
+             {} or more, also in the model's --max-output, or ask for no effort.",
+            SMALLEST_BUDGET.div_ceil(3) * 4
+        )));
+    }
+    Ok(json!({"type": "enabled", "budget_tokens": budget}))
+}
+
+/// Anthropic would refuse these too, but for a `thinking` that the client never sent.
+fn check_sampling(temperature: Option<f64>, top_p: Option<f64>) -> Result<(), Trouble> {
+    let name = match (temperature, top_p) {
+        (Some(temperature), _) if temperature != 1.0 => "temperature",
+        (_, Some(..0.95)) => "top_p",
+        _ => return Ok(()),
+    };
+    Err(Trouble::invalid(format!(
+        "this gateway takes no `{name}` together with a reasoning effort. Leave one of them out."
+    )))
 }
 
 /// With a budget, a tool loop that is under way must have begun with the model's own thought.

@@ -56,6 +56,9 @@ impl Reader for ReplyReader {
                 self.streamed.insert(index);
                 draft.thought(delta);
             }
+            "function_call_arguments.delta" | "custom_tool_call_input.delta" => {
+                draft.argument_bytes += delta.len()
+            }
             "reasoning_summary_part.added" if event.summary_index > 0 => draft.thought("\n\n"),
             "output_item.done" => self.finish(index, *event.item.unwrap_or_default(), draft)?,
             status @ ("completed" | "incomplete" | "failed") => {
