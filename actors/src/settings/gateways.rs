@@ -27,12 +27,13 @@ pub async fn add(tree: Tree, call: Call, input: AddGateway) -> Result<Gateway, F
     let sealed_key = seal(&tree, &name, key)?;
     save(&tree, call, move |settings| {
         let old = settings.gateway(&name).ok().filter(|old| is_same_host(&old.gateway.url, &url));
+        let sources = old.map(|old| old.sources.clone()).unwrap_or_default();
         let (kept, token_salt) = old.map_or_else(
             || (Gateway::default(), random_hex()),
             |old| (old.gateway.clone(), old.token_salt.clone()),
         );
         let gateway = Gateway { name, url, protocol, model, allow_local, web_search, ..kept };
-        Ok(SealedGateway { gateway, sealed_key, token_salt })
+        Ok(SealedGateway { gateway, sealed_key, token_salt, sources })
     })
     .await
 }
@@ -40,7 +41,7 @@ pub async fn add(tree: Tree, call: Call, input: AddGateway) -> Result<Gateway, F
 pub async fn edit(tree: Tree, call: Call, edit: EditGateway) -> Result<Gateway, Fault> {
     let new_key = seal(&tree, &edit.name, edit.key.clone())?;
     save(&tree, call, move |settings| {
-        let SealedGateway { gateway: old, sealed_key, token_salt } =
+        let SealedGateway { gateway: old, sealed_key, token_salt, sources } =
             settings.gateway(&edit.name)?.clone();
         let (protocol, allow_local) =
             (edit.protocol.unwrap_or(old.protocol), edit.allow_local.unwrap_or(old.allow_local));
@@ -50,7 +51,14 @@ pub async fn edit(tree: Tree, call: Call, edit: EditGateway) -> Result<Gateway, 
             let message = format!("the key of {} is not for {url}", old.name);
             return Err(Fault::invalid(message, "Pass --key-env with the key for that host."));
         }
-        let fallback = edit.fallback.or(old.fallback).filter(|it| *it != Fallback::default());
+        let fallback = match (edit.fallback, old.fallback) {
+            (Some(Fallback { gateway: None, model: None }), _) => None,
+            (Some(new), Some(old)) => Some(Fallback {
+                gateway: new.gateway.or(old.gateway),
+                model: new.model.or(old.model),
+            }),
+            (new, old) => new.or(old),
+        };
         if let Some(name) = fallback.as_ref().and_then(|fallback| fallback.gateway.as_ref()) {
             settings.gateway(name)?;
         }
@@ -65,7 +73,7 @@ pub async fn edit(tree: Tree, call: Call, edit: EditGateway) -> Result<Gateway, 
             ..old
         };
         let token_salt = if edit.revoke_tokens { random_hex() } else { token_salt };
-        Ok(SealedGateway { gateway, sealed_key: new_key.or(sealed_key), token_salt })
+        Ok(SealedGateway { gateway, sealed_key: new_key.or(sealed_key), token_salt, sources })
     })
     .await
 }

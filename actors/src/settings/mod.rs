@@ -150,7 +150,7 @@ pub(crate) fn capabilities(tree: &Tree) -> Vec<Capability> {
         write "gateway.model", OPERATE, models::set,
             "Describes a model: its context, its prices and its reasoning options.";
         write "gateway.discover", OPERATE, models::discover,
-            "Asks a gateway for its models, and adds what is not described yet.";
+            "Asks a gateway for its models, and refreshes what the operator has not described.";
         write "gateway.test", OPERATE, probes::test,
             "Sends a gateway one small request that must lead to a tool call.";
         write "probe.record", OPERATE, probes::record,

@@ -9,7 +9,7 @@ use sar_runtime::Replayable;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Login, accounts::SealedAccount};
+use super::{Login, accounts::SealedAccount, models::ModelSources};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SealedGateway {
@@ -18,6 +18,8 @@ pub(crate) struct SealedGateway {
     /// Part of the operator's tokens for it, so that a new one voids them.
     #[serde(default)]
     pub token_salt: String,
+    #[serde(default)]
+    pub sources: ModelSources,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -98,6 +100,18 @@ impl Settings {
             let advice = suggest(name, self.gateways.iter().map(|saved| &*saved.gateway.name));
             Fault::new(Code::NotFound, format!("there is no gateway `{}`", clip(name, 80)), advice)
         })
+    }
+
+    /// The gateway and the model that take over from `wanted` at `own`.
+    pub fn fallback_of<'a>(
+        &'a self,
+        own: &'a SealedGateway,
+        wanted: &str,
+    ) -> Option<(&'a SealedGateway, &'a str)> {
+        let fallback = own.gateway.fallback.as_ref()?;
+        let saved = fallback.gateway.as_ref().map_or(Some(own), |name| self.gateway(name).ok())?;
+        let model = fallback.model.as_ref().unwrap_or(&saved.gateway.model);
+        (saved.gateway.name != own.gateway.name || model != wanted).then_some((saved, model))
     }
 }
 

@@ -154,7 +154,7 @@ impl Pass {
         let own = self.settings.gateway(&self.gateway)?;
         let wanted =
             self.pinned.as_ref().map(|it| &*it.model).or(requested).unwrap_or(&own.gateway.model);
-        let (first, second) = ((own, wanted), self.fallback_of(own, wanted));
+        let (first, second) = ((own, wanted), self.settings.fallback_of(own, wanted));
         let rests_until = |(saved, model): (&SealedGateway, &str)| {
             services.lanes.rests_until(&saved.gateway.name, model)
         };
@@ -177,18 +177,6 @@ impl Pass {
             cap: saved.gateway.max_concurrent,
             other: other.map(|(saved, model)| (saved.gateway.name.clone(), model.into())),
         })
-    }
-
-    fn fallback_of<'a>(
-        &'a self,
-        own: &'a SealedGateway,
-        wanted: &str,
-    ) -> Option<(&'a SealedGateway, &'a str)> {
-        let fallback = own.gateway.fallback.as_ref()?;
-        let saved =
-            fallback.gateway.as_ref().map_or(Some(own), |name| self.settings.gateway(name).ok())?;
-        let model = fallback.model.as_ref().unwrap_or(&saved.gateway.model);
-        (saved.gateway.name != own.gateway.name || model != wanted).then_some((saved, model))
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use sar_protocols::{
     Fault, OrFault,
-    api::{AddGateway, Protocol},
+    api::{AddGateway, MAX_CONTEXT_TOKENS, Prices, Protocol, SetModel},
     text::{decode, suggest},
 };
 use serde_json::Value;
@@ -23,18 +23,35 @@ const VENDORS: [(&str, &str, &str, Protocol); 3] = [
     ("DEEPSEEK", "deepseek", "https://api.deepseek.com", Protocol::ChatCompletions),
 ];
 
+pub struct Found {
+    pub gateway: AddGateway,
+    pub models: Vec<SetModel>,
+    /// The variable that should hold its key, if that is not set.
+    pub unset_variable: Option<String>,
+}
+
+impl From<AddGateway> for Found {
+    fn from(gateway: AddGateway) -> Self {
+        Self { gateway, models: Vec::new(), unset_variable: None }
+    }
+}
+
 /// A model that the source does not name is left empty. Subscriptions are no gateways.
 pub fn gateways(
     source: &str,
     profile: Option<PathBuf>,
     variables: Variables,
-) -> Result<Vec<AddGateway>, Fault> {
+) -> Result<Vec<Found>, Fault> {
     let folder = |variable: &str, in_home: &str| {
         let usual = || Path::new(&variables("HOME").unwrap_or_default()).join(in_home);
         profile.clone().or_else(|| variables(variable).map(Into::into)).unwrap_or_else(usual)
     };
     match source {
-        "env" => Ok(VENDORS.iter().filter_map(|vendor| of_vendor(vendor, variables)).collect()),
+        "env" => Ok(VENDORS
+            .iter()
+            .filter_map(|vendor| of_vendor(vendor, variables))
+            .map(Found::from)
+            .collect()),
         "codex" => codex(&folder("CODEX_HOME", ".codex"), variables),
         "claude-code" => claude_code(&folder("CLAUDE_CONFIG_DIR", ".claude"), variables),
         "pi" => pi(&folder("PI_CODING_AGENT_DIR", ".pi/agent"), variables),
@@ -64,7 +81,7 @@ fn of_vendor(
     })
 }
 
-fn codex(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fault> {
+fn codex(home: &Path, variables: Variables) -> Result<Vec<Found>, Fault> {
     let config = read(&home.join("config.toml"), |text| toml::from_str(text))?;
     let name = text(&config["model_provider"]).unwrap_or("openai".into());
     let provider = &config["model_providers"][&name];
@@ -83,17 +100,13 @@ fn codex(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fault> {
         Protocol::Responses
     };
     let model = text(&config["model"]).unwrap_or_default();
-    Ok(Vec::from_iter(url.map(|url| AddGateway {
-        name,
-        url,
-        protocol,
-        model,
-        key,
-        ..AddGateway::default()
-    })))
+    let unset_variable = text(&provider["env_key"]).filter(|_| key.is_none());
+    let gateway =
+        url.map(|url| AddGateway { name, url, protocol, model, key, ..AddGateway::default() });
+    Ok(Vec::from_iter(gateway.map(|gateway| Found { unset_variable, ..gateway.into() })))
 }
 
-fn claude_code(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fault> {
+fn claude_code(home: &Path, variables: Variables) -> Result<Vec<Found>, Fault> {
     let settings = read(&home.join("settings.json"), |text| serde_json::from_str(text))?;
     let gateway =
         of_vendor(&VENDORS[1], &|name| text(&settings["env"][name]).or_else(|| variables(name)));
@@ -101,10 +114,10 @@ fn claude_code(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fau
     let named = text(&settings["model"]).filter(|model| model.contains('-')).unwrap_or_default();
     let with_model =
         |it: AddGateway| if it.model.is_empty() { AddGateway { model: named, ..it } } else { it };
-    Ok(Vec::from_iter(gateway.map(with_model)))
+    Ok(Vec::from_iter(gateway.map(with_model).map(Found::from)))
 }
 
-fn pi(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fault> {
+fn pi(home: &Path, variables: Variables) -> Result<Vec<Found>, Fault> {
     let [models, auth] = ["models.json", "auth.json"]
         .map(|file| read(&home.join(file), |text| serde_json::from_str(text)));
     let (models, auth) = (models?, auth?);
@@ -120,15 +133,44 @@ fn pi(home: &Path, variables: Variables) -> Result<Vec<AddGateway>, Fault> {
         let key = text(&provider["apiKey"])
             .or(text(&auth[name]["key"]))
             .filter(|key| !key.starts_with('!'));
-        let key = key.and_then(|key| match key.strip_prefix('$') {
-            Some(variable) => variables(variable.trim_matches(['{', '}'])),
-            None => Some(key),
-        });
+        let variable = key.as_deref().and_then(|key| key.strip_prefix('$'));
+        let variable = variable.map(|name| name.trim_matches(['{', '}']).to_owned());
+        let key = variable.as_deref().map_or(key, variables);
         let (url, model) =
             (text(&provider["baseUrl"])?, text(&provider["models"][0]["id"]).unwrap_or_default());
-        Some(AddGateway { name: name.clone(), url, protocol, model, key, ..AddGateway::default() })
+        let listed = provider["models"].as_array().into_iter().flatten();
+        Some(Found {
+            models: listed.filter_map(|model| pi_model(name, model)).collect(),
+            unset_variable: variable.filter(|_| key.is_none()),
+            gateway: AddGateway {
+                name: name.clone(),
+                url,
+                protocol,
+                model,
+                key,
+                ..AddGateway::default()
+            },
+        })
     });
     Ok(gateways.collect())
+}
+
+fn pi_model(gateway: &str, model: &Value) -> Option<SetModel> {
+    let tokens = |key: &str| model[key].as_u64().map(|tokens| tokens.min(MAX_CONTEXT_TOKENS));
+    let price = |key: &str| model["cost"][key].as_f64();
+    Some(SetModel {
+        gateway: gateway.into(),
+        model: text(&model["id"])?,
+        context_tokens: tokens("contextWindow"),
+        max_output_tokens: tokens("maxTokens"),
+        prices: price("input").zip(price("output")).map(|(input, output)| Prices {
+            input,
+            output,
+            cached: price("cacheRead"),
+            cache_write: price("cacheWrite"),
+        }),
+        ..SetModel::default()
+    })
 }
 
 /// A file that is absent reads as null.

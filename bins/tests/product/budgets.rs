@@ -36,6 +36,11 @@ fn start(world: &World, script: &str, options: &[&str]) -> String {
     world.start_run_with(&chain(&[], script), &[&["--bind", "main=g"], options].concat())
 }
 
+fn price(world: &World, gateway: &str, input: &str, output: &str) {
+    let prices = ["--input-price", input, "--output-price", output];
+    world.json(&[&["gateway", "model", gateway, "scripted"][..], &prices].concat());
+}
+
 fn greeter() -> ScriptedModel {
     ScriptedModel::start(|_| Reply::Say("Hi.".into()))
 }
@@ -247,4 +252,63 @@ fn a_rejected_key_needs_the_user_at_once_and_is_kept_from_every_child_and_file()
     world.wait(&run, 0);
     world.sarctl(&["export", &run, "exported"]).exits(0);
     world.assert_nowhere(KEY);
+}
+
+#[test]
+fn a_stream_that_fails_is_charged_its_counted_input_and_its_call_at_the_price_of_output() {
+    let events = [
+        json!({"type": "message_start", "message": {"usage": {"input_tokens": 30000, "cache_read_input_tokens": 20000}}}),
+        json!({"type": "content_block_start", "content_block": {"type": "tool_use", "name": "w"}}),
+        json!({"type": "content_block_delta", "delta": {"partial_json": "x".repeat(4000)}}),
+        json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}),
+    ];
+    let body = events.map(|event| format!("data: {event}\n\n")).concat();
+    let model = refusing_at_first(2, Reply::Raw { status: 200, headers: Vec::new(), body });
+    let world = world_with(&model);
+    price(&world, "g", "10", "1000");
+    let unstreamed = ASK.replace("True", "False");
+    let run = start(&world, &format!("{ASK}; {unstreamed}; {COMPLETE}"), &[]);
+
+    let usage = world.wait(&run, 0)["usage"].take();
+    assert_eq!((&usage["estimatedTokens"], &usage["costUsd"]), (&json!(102_000), &json!(3.0)));
+}
+
+#[test]
+fn a_client_that_hangs_up_is_charged_the_output_so_far() {
+    let model = ScriptedModel::start(|_| Reply::Stall("x".repeat(40_000)));
+    let world = world_with(&model);
+    let gate = world.gate("gate");
+    let hang_up = ASK.replace("key)).read()", "key)).read(30000)");
+    let run = start(&world, &format!("{hang_up} > /dev/null; read _ < gate; {COMPLETE}"), &[]);
+
+    let held = gate.arrival();
+    world.await_event(&run, "model.request.ended");
+    drop(held);
+    let usage = world.wait(&run, 0)["usage"].take();
+    assert!(usage["estimatedOutputTokens"].as_u64() > Some(1000), "{usage}");
+}
+
+#[test]
+fn a_budget_in_usd_needs_the_prices_of_the_fallback_too() {
+    let model = greeter();
+    let world = world_with(&model);
+    world.add_gateway("spare", &model, "responses");
+    world.json(&["gateway", "edit", "g", "--fallback", "spare"]);
+    price(&world, "g", "1", "2");
+    world.write("other/workflow.json", chain(&[], COMPLETE).to_string());
+    let gate = world.gate("gate");
+    let run = start(&world, "read _ < gate", &[]);
+    let _held = gate.arrival();
+
+    let begin = ["run", "other", "-r", "x", "--bind", "main=g", "--budget-usd", "5"];
+    let limit = ["budget", &run, "--usd", "5"];
+    for command in [&begin[..], &limit] {
+        world
+            .sarctl(command)
+            .exits(2)
+            .says("the fallback of g")
+            .says("gateway model spare scripted --input-price");
+    }
+    price(&world, "spare", "1", "2");
+    world.json(&limit);
 }

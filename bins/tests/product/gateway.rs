@@ -1,6 +1,10 @@
 //! The gateway library.
 
-use std::fs;
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+};
 
 use sar_testkit::{
     KEY,
@@ -183,4 +187,72 @@ fn gateways_are_imported_once_and_their_sources_stay_as_they_are() {
             .all(|(path, content)| fs::read_to_string(world.path(path)).unwrap() == *content)
     );
     assert!(!world.path("ran").exists());
+}
+
+#[test]
+fn an_edit_keeps_the_prices_and_the_part_of_a_fallback_that_it_does_not_name() {
+    let (world, model) = (world(), ScriptedModel::start(|_| Reply::Say("Hi.".into())));
+    ["g", "spare"].iter().for_each(|name| world.add_gateway(name, &model, "responses"));
+    let price = |more: &[&str]| {
+        let fixed = ["gateway", "model", "g", "m", "--input-price", "3", "--output-price"];
+        world.json(&[&fixed, more].concat())["models"]["m"]["prices"].take()
+    };
+    price(&["15", "--cached-price", "0.3"]);
+    assert_eq!(
+        price(&["14"]),
+        json!({"input": 3.0, "output": 14.0, "cached": 0.3, "cacheWrite": null})
+    );
+    assert_eq!(price(&["14", "--reset"])["cached"], json!(null));
+
+    let edit =
+        |more: &[&str]| world.json(&[&["gateway", "edit", "g"], more].concat())["fallback"].take();
+    edit(&["--fallback", "spare"]);
+    assert_eq!(edit(&["--fallback-model", "small"]), json!({"gateway": "spare", "model": "small"}));
+    assert_eq!(edit(&["--no-fallback"]), json!(null));
+}
+
+#[test]
+fn a_discovery_replaces_what_an_earlier_one_found_and_nothing_that_the_operator_said() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for tokens in [8000, 128_000] {
+            let (client, _) = listener.accept().unwrap();
+            BufReader::new(&client).lines().find(|line| line.as_ref().unwrap().is_empty());
+            let body =
+                json!({"data": [{"id": "m", "max_model_len": tokens, "max_tokens": tokens}]});
+            write!(&client, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{body}").unwrap();
+        }
+    });
+    let world = world();
+    let fixed = ["gateway", "add", "g", "--protocol", "responses", "--model", "m", "--allow-local"];
+    world.json(&[&fixed[..], &["--url", &url]].concat());
+    let discover = || {
+        let model = world.json(&["gateway", "models", "g", "--discover"])["models"]["m"].take();
+        ["contextTokens", "maxOutputTokens"].map(|key| model[key].as_u64().unwrap())
+    };
+
+    assert_eq!(discover(), [8000, 8000]);
+    world.json(&["gateway", "model", "g", "m", "--max-output", "8000"]);
+    assert_eq!(discover(), [128_000, 8000]);
+}
+
+#[test]
+fn an_import_from_pi_keeps_every_model_and_warns_of_an_unset_key() {
+    let world = world();
+    let cost = json!({"input": 1, "output": 2, "cacheRead": 0.5});
+    let models =
+        json!([{"id": "a", "contextWindow": 32000, "maxTokens": 4000, "cost": cost}, {"id": "b"}]);
+    let provider = json!({"baseUrl": "https://p.example/v1", "api": "openai-completions", "apiKey": "$UNSET_KEY", "models": models});
+    world.write("home/.pi/agent/models.json", json!({"providers": {"own": provider}}).to_string());
+
+    world
+        .sarctl(&["gateway", "import", "pi", "--allow-local"])
+        .exits(0)
+        .says("UNSET_KEY, which is not set");
+    let models = world.json(&["gateway", "models", "own"])["models"].take();
+    let first = &models["a"];
+    assert_eq!([&first["contextTokens"], &first["maxOutputTokens"]], [32000, 4000]);
+    assert_eq!([&first["prices"]["output"], &first["prices"]["cached"]], [2.0, 0.5]);
+    assert!(models["b"].is_object());
 }

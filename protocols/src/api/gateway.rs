@@ -65,7 +65,7 @@ input! {
         /// How many requests may be in flight; 0 for any number.
         #[schemars(range(max = 100_000))]
         pub max_concurrent: Option<u32>,
-        /// An empty one takes it away.
+        /// An empty one takes it away. Any other changes only the fields that it has.
         pub fallback: Option<Fallback>,
         /// Voids the tokens that `gateway.token` has given the operator.
         #[serde(default)]

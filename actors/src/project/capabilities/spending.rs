@@ -2,23 +2,46 @@ use std::collections::BTreeMap;
 
 use sar_protocols::{
     Fault,
-    api::{Acknowledged, RunRef, SetBudget, TurnUsage, Usage, UsageReport},
+    api::{Acknowledged, Limit, RunRef, SetBudget, TurnUsage, Usage, UsageReport},
 };
 use sar_runtime::funnel::Call;
 
 use crate::{
     Tree,
-    project::{Command, Event, Run},
+    project::{Command, Event, Run, decide::unpriced},
+    settings::Settings,
 };
 
 pub async fn set_budget(tree: Tree, call: Call, input: SetBudget) -> Result<Acknowledged, Fault> {
-    tree.command(
-        tree.resolve(&input.run)?,
-        call,
-        Command::SetBudget(input.budget),
-        Run::acknowledgement,
-    )
-    .await
+    let run = tree.resolve(&input.run)?;
+    if let Some(Limit::At(0.0..)) = input.budget.usd {
+        let (spec, settings) =
+            (tree.inspect(run, |run, _| run.spec.clone()).await?, tree.services.settings());
+        for (agent, binding) in &spec.gateways {
+            if let Some(model) = &spec.workflow.agents[agent].model {
+                check_prices(&settings, &binding.gateway, model)?;
+            }
+        }
+    }
+    tree.command(run, call, Command::SetBudget(input.budget), Run::acknowledgement).await
+}
+
+/// A budget in USD needs the fallback's too, or the run would fail just when that should save it.
+pub fn check_prices(settings: &Settings, gateway: &str, model: &str) -> Result<(), Fault> {
+    let own = settings.gateway(gateway)?;
+    if own.gateway.described(model).prices.is_none() {
+        return Err(unpriced(gateway, model));
+    }
+    match settings.fallback_of(own, model) {
+        Some((spare, model)) if spare.gateway.described(model).prices.is_none() => {
+            let fault = unpriced(&spare.gateway.name, model);
+            Err(Fault::invalid(
+                format!("{}: it is the fallback of {gateway}", fault.message),
+                format!("{}\nOr: sarctl gateway edit {gateway} --no-fallback", fault.hint),
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The turns are history, so they are read from the journal.

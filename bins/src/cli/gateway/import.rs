@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use sar_harness::profiles;
+use sar_harness::profiles::{self, Found};
 use sar_protocols::{
     Code, Fault,
     api::{AddGateway, Gateway, Gateways, Nothing},
@@ -19,7 +19,7 @@ pub async fn import(
 ) -> Result<Exit, Fault> {
     let variables = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let mut found = profiles::gateways(source, profile, &variables)?;
-    found.retain(|gateway| only.as_ref().is_none_or(|only| *only == gateway.name));
+    found.retain(|it| only.as_ref().is_none_or(|only| *only == it.gateway.name));
     if found.is_empty() {
         let hint = "Use `sarctl gateway add`, or for a subscription `sarctl harness login`.";
         return Err(Fault::new(
@@ -31,8 +31,13 @@ pub async fn import(
     let client = daemon::ensure(context).await?;
     let Gateways { gateways: known } = client.call("gateway.list", Nothing {}).await?;
     let (mut imported, mut faults) = (Vec::<Gateway>::new(), Vec::new());
-    for gateway in found {
+    for Found { gateway, models, unset_variable } in found {
         let name = gateway.name.clone();
+        if let Some(variable) = unset_variable {
+            context.output.note(format_args!(
+                "warning: {name} takes its key from {variable}, which is not set."
+            ));
+        }
         let model = Some(gateway.model.clone()).filter(|model| !model.is_empty()).or(model.clone());
         let added = match model {
             _ if known.iter().any(|known| known.name == name) => {
@@ -47,7 +52,18 @@ pub async fn import(
             )),
         };
         match added {
-            Ok(gateway) => imported.push(gateway),
+            Ok(mut gateway) => {
+                for model in models {
+                    let left_out = format!("the model {} of {name} is not imported", model.model);
+                    match client.call("gateway.model", model).await {
+                        Ok(described) => gateway = described,
+                        Err(fault) => {
+                            faults.push(Fault { message: format!("{left_out}: {fault}"), ..fault })
+                        }
+                    }
+                }
+                imported.push(gateway)
+            }
             Err(fault) => {
                 faults.push(Fault { message: format!("{name} is not imported: {fault}"), ..fault })
             }

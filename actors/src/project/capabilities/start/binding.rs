@@ -14,7 +14,7 @@ use sar_protocols::{
 
 use crate::{
     Ports,
-    project::{Binding, RunSpec, decide::unpriced},
+    project::{Binding, RunSpec, capabilities::spending::check_prices},
     settings::{Login, Settings},
 };
 
@@ -140,8 +140,8 @@ impl Binder<'_> {
 
         let model = agent.model.get_or_insert_with(|| gateway.model.clone());
         let described = gateway.described(model);
-        if self.budget.usd != Limit::Unlimited && described.prices.is_none() {
-            return Err(unpriced(&gateway.name, model));
+        if self.budget.usd != Limit::Unlimited {
+            check_prices(self.settings, &gateway.name, model)?;
         }
         let chosen = self.input.bindings.get(name).and_then(|it| it.reasoning_option.as_ref());
         let option =
