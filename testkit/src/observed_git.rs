@@ -73,6 +73,7 @@ impl Repository for Observed<Arc<dyn Repository>> {
             -> Result<Vec<Change>, Vec<Issue>> => to;
         fn head(name: &str) -> Option<CommitId>;
         fn holds(tip: &CommitId, commit: &CommitId) -> bool;
+        fn unmerged(tip: &CommitId) -> Vec<String>;
         fn read(commit: &CommitId, path: &str, max_bytes: u64) -> Option<Vec<u8>>;
         fn changes(from: &CommitId, to: &CommitId) -> Vec<Change>;
         fn diff(from: &CommitId, to: &CommitId, skipped: &[&str]) -> String;
@@ -93,10 +94,12 @@ impl Checkout for Observed<Box<dyn Checkout>> {
         fn merge(commit: &CommitId, by: &Authorship) -> Merge => commit;
         fn revert(revision: &str, mainline: Option<usize>, is_preview: bool, by: &Authorship) -> Merge => revision;
         fn abort() -> () => "";
+        fn restore_tracked() -> () => "";
         fn ignore_untracked() -> () => "";
         fn delete_untracked() -> () => "";
         fn save(rescue: &Rescue) -> Option<CommitId> => rescue.name;
         fn remove(rescue: &Rescue) -> Option<CommitId> => rescue.name;
+        fn check_markers(commit: &CommitId, bases: &[CommitId]) -> ();
         fn status() -> CheckoutStatus;
         fn log(revision: &str, skip: usize, limit: usize) -> Vec<CommitSummary>;
         fn diff(comparison: &Comparison) -> String;

@@ -12,10 +12,7 @@ use sar_protocols::{
 };
 
 use super::{PathId, Run, inbox::assignment, state::Stage};
-use crate::{
-    agent::{AgentState, Deferral},
-    repository::rescue_ref,
-};
+use crate::agent::{AgentState, Deferral};
 
 impl Run {
     pub fn status(&self) -> Status {
@@ -59,7 +56,7 @@ impl Run {
             {
                 need(
                     format!("The result is not in the workspace: {problem}"),
-                    format!("Remove the cause, then: sarctl sync {id}"),
+                    format!("Remove the cause, then: sarctl sync {id} [--keep PATH]"),
                 )
             }
             _ if self.status() != Status::Paused => None,
@@ -130,7 +127,7 @@ impl Run {
                 .filter_map(|(task, work)| work.pull_request(*task))
                 .collect(),
             waits_because: repository.waits_because.clone(),
-            rescued: repository.rescued.iter().map(|agent| rescue_ref(agent)).collect(),
+            rescued: repository.undelivered_refs(),
         })
     }
 

@@ -6,7 +6,7 @@ use sar_protocols::{Fault, Name, TaskId, Timestamp, TurnId};
 
 use super::{
     PullState, RepositoryEvent, Setup,
-    access::rescue,
+    access::{Held, rescue},
     forge::Setback,
     perform::{Done, Hand},
     state::{Attempt, Trial},
@@ -36,10 +36,17 @@ impl Hand {
                 Verdict::Failed(log) => Setup::Failed(log.into()),
                 Verdict::Lost => Setup::Due(attempt),
             };
-        // What it has made, such as a venv, is nobody's work.
-        let held = self.store.hold_checkout(agent).await;
-        self.store.in_checkout(held, |checkout, _| checkout.ignore_untracked()).await?;
+        self.disown_setup(self.store.hold_checkout(agent).await).await?;
         Ok(RepositoryEvent::SetUp { task, setup })
+    }
+
+    /// What it has made or changed, such as a venv or a lockfile, is nobody's work.
+    async fn disown_setup(&self, held: Held) -> Result<(), Fault> {
+        let disowned = self.store.in_checkout(held, |checkout, _| {
+            checkout.restore_tracked()?;
+            checkout.ignore_untracked()
+        });
+        disowned.await
     }
 
     /// The check's checkout keeps its ignored files, so that builds need not start from nothing.
@@ -67,7 +74,12 @@ impl Hand {
                 .await?;
         }
         let mut state = PullState::Passed(trial.clone());
-        for (argv, id) in commands {
+        for (nth, (argv, id)) in commands.into_iter().enumerate() {
+            // After a restart the check may be under way, and its files are not the setup's.
+            if nth > 0 && self.store.services.ports.processes()?.find(&seat, id, 0).await?.is_none()
+            {
+                self.disown_setup(self.store.hold(&seat.workspace()).await).await?;
+            }
             state = match self.run(&seat, argv, id, attempt).await? {
                 Verdict::Passed => continue,
                 Verdict::Failed(log) => PullState::CheckFailed(log.into()),

@@ -66,6 +66,9 @@ pub fn describe(event: &RepositoryEvent) -> (&'static str, String, Value) {
             ("workspace.synced", "The workspace has the result".into(), json!({"commit": commit}))
         }
         WrittenBack(Err(problem)) => ("workspace.sync.failed", problem.clone(), json!({})),
+        LeftUnmerged { refs } => {
+            ("git.left_unmerged", format!("main lacks {}", join(refs)), json!({"refs": refs}))
+        }
         WrappedUp { rescued } => {
             ("git.wrapped_up", "The checkouts are put away".into(), json!({"rescued": rescued}))
         }

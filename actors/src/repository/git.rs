@@ -61,6 +61,9 @@ pub trait Repository: Send + Sync {
     /// Whether `commit` is `tip` or one of its ancestors.
     fn holds(&self, tip: &CommitId, commit: &CommitId) -> Result<bool, Fault>;
 
+    /// The refs of the branches that `tip` does not hold, but for those that another of them holds.
+    fn unmerged(&self, tip: &CommitId) -> Result<Vec<String>, Fault>;
+
     /// Writes a commit with these two parents, and moves no ref.
     fn merge(&self, target: &CommitId, work: &CommitId, by: &Authorship) -> Result<Merge, Fault>;
 
@@ -122,12 +125,17 @@ pub trait Checkout: Send {
     fn unstage(&self, paths: &[String]) -> Result<(), Fault>;
 
     /// Commits what is staged, or with `everything` all that is not ignored, and concludes a merge
-    /// or a revert. It refuses while a conflicted file still has its markers. `None` means that
-    /// there was nothing to commit.
+    /// or a revert. It refuses while a conflicted file still has its markers, or never had any and
+    /// is not staged, and `everything` is refused while a submodule's folder has files. `None`
+    /// means that there was nothing to commit.
     fn commit(&self, everything: bool, by: &Authorship) -> Result<Option<CommitId>, Fault>;
 
     /// Copies to the repository what it lacks of HEAD, checked as `git fsck` would, and moves no ref.
     fn publish(&self) -> Result<CommitId, Fault>;
+
+    /// Refuses if a text file has more whole sets of conflict markers than in each of `bases`.
+    /// Only what differs from the first of them is read.
+    fn check_markers(&self, commit: &CommitId, bases: &[CommitId]) -> Result<(), Fault>;
 
     /// Merges one of the repository's commits into a clean checkout. Conflicts are left in its files.
     fn merge(&self, commit: &CommitId, by: &Authorship) -> Result<Merge, Fault>;
@@ -150,7 +158,10 @@ pub trait Checkout: Send {
 
     fn diff(&self, comparison: &Comparison) -> Result<String, Fault>;
 
-    /// Has it ignore, from now on, the files and folders that are untracked now.
+    /// Makes the index and the tracked files as HEAD has them, without saving them.
+    fn restore_tracked(&self) -> Result<(), Fault>;
+
+    /// Has it ignore, from now on, the files that are untracked now, and the folders that they fill.
     fn ignore_untracked(&self) -> Result<(), Fault>;
 
     /// Deletes the untracked files that are not ignored, without saving them.
@@ -163,8 +174,8 @@ pub trait Checkout: Send {
     fn remove(&self, rescue: &Rescue) -> Result<Option<CommitId>, Fault>;
 }
 
-/// Where leftover work goes: commits on any branch, stashes, and uncommitted or untracked files.
-/// A ref that exists already gains a commit, and loses nothing.
+/// Where leftover work goes: commits on any branch, stashes, and uncommitted or untracked files,
+/// even in a submodule's folder. A ref that exists already gains a commit, and loses nothing.
 pub struct Rescue {
     pub name: String,
     pub by: Authorship,

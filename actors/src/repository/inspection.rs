@@ -41,6 +41,12 @@ pub fn readiness(
                 join(changed.take(LISTED_PATHS))
             ));
         }
+        if !status.in_submodules.is_empty() {
+            missing.push(format!(
+                "Move or delete {}: files in a submodule's folder cannot be delivered.",
+                join(status.in_submodules.iter().take(LISTED_PATHS))
+            ));
+        }
         if !is_merged(&status.head) || !is_merged(&work.base) {
             missing.push(format!("Push {}, and merge a pull request into {target}.", work.branch));
         }

@@ -24,11 +24,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::state::{Pull, PullState, RepositoryEvent, RepositoryState, Setup, Work};
 pub(crate) use self::{
-    access::{Repositories, Store, branch_ref, by, notes_of, rescue_ref, tip},
+    access::{Repositories, Store, branch_ref, by, notes_of, tip},
     describe::describe,
     inspection::{inspect, readiness},
     workshop::{Report, Workshop},
-    wrap_up::OWN_FILES,
 };
 pub use self::{chores::Chore, rules::Step};
 

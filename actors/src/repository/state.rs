@@ -11,7 +11,10 @@ use sar_protocols::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::forge::{Remote, RemotePull};
+use super::{
+    access::rescue_ref,
+    forge::{Remote, RemotePull},
+};
 use crate::project::PathId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,9 @@ pub struct RepositoryState {
     pub waits_because: Option<String>,
     /// The Agents that have a ref with undelivered work.
     pub rescued: BTreeSet<Name>,
+    /// The refs of the branches that `main` did not hold when the run ended.
+    #[serde(default)]
+    pub unmerged: Vec<String>,
     /// The commit that the workspace has been brought to, and why it could not be brought further.
     pub written: Option<CommitId>,
     pub write_back_problem: Option<String>,
@@ -126,6 +132,7 @@ pub enum RepositoryEvent {
     Released { task: TaskId },
     Waiting { reason: String, until: Timestamp },
     WrittenBack(Result<CommitId, String>),
+    LeftUnmerged { refs: Vec<String> },
     WrappedUp { rescued: Vec<Name> },
     Reopened,
 }
@@ -133,6 +140,10 @@ pub enum RepositoryEvent {
 impl RepositoryState {
     pub fn has_merges(&self, group: PathId) -> bool {
         self.branches.get(&group) == Some(&true)
+    }
+
+    pub fn undelivered_refs(&self) -> Vec<String> {
+        self.rescued.iter().map(|agent| rescue_ref(agent)).chain(self.unmerged.clone()).collect()
     }
 
     pub fn apply(&mut self, event: &RepositoryEvent) {
@@ -153,11 +164,15 @@ impl RepositoryState {
                 (self.written, self.write_back_problem) = (Some(commit.clone()), None)
             }
             (WrittenBack(Err(problem)), _) => self.write_back_problem = Some(problem.clone()),
+            (LeftUnmerged { refs }, _) => self.unmerged.clone_from(refs),
             (WrappedUp { rescued }, _) => {
                 self.rescued.extend(rescued.iter().cloned());
                 (self.is_wrapped_up, self.set_up) = (true, BTreeSet::new());
             }
-            (Reopened, _) => (self.is_wrapped_up, self.write_back_problem) = (false, None),
+            (Reopened, _) => {
+                (self.is_wrapped_up, self.write_back_problem) = (false, None);
+                self.unmerged.clear();
+            }
             (_, None) => {}
             (event, Some(work)) => {
                 work.apply(event);

@@ -11,14 +11,11 @@ use sar_runtime::files::unless_missing;
 
 use super::{
     RepositoryEvent, Store,
-    access::{rescue, tip},
+    access::{notes_of, rescue, tip},
     git::MAIN_BRANCH,
     perform::{Done, Hand},
 };
 use crate::session::Purpose;
-
-/// The Agents' notes and the copies of the inputs, which have no place in the user's folder.
-pub const OWN_FILES: [&str; 2] = ["agent-memory", "user_inputs"];
 
 impl Hand {
     /// A cancelled run keeps its checkouts, ignored files and all, and leaves the user's folder alone.
@@ -44,26 +41,47 @@ impl Hand {
         let _ = sar_runtime::blocking(move || fs::remove_dir_all(checks)).await;
 
         if is_completed || self.store.git()?.write_back.is_none() {
-            let written = self.store.write_back(self.written.clone()).await;
+            let written = self.store.write_back(self.written.clone(), Vec::new()).await;
             self.report(RepositoryEvent::WrittenBack(
                 written.map(|(commit, _)| commit).map_err(|fault| problem(&fault)),
             ));
+        }
+        let refs = self
+            .store
+            .with(|repository| repository.unmerged(&tip(repository, MAIN_BRANCH)?))
+            .await?;
+        if !refs.is_empty() {
+            self.report(RepositoryEvent::LeftUnmerged { refs });
         }
         Ok(RepositoryEvent::WrappedUp { rescued })
     }
 }
 
 impl Store {
-    /// Brings the workspace from the commit that it was last given to `main`.
+    /// The Agents' notes and the copies of the inputs, which have no place in the user's folder.
+    pub fn own_files(&self) -> Vec<String> {
+        self.spec.workflow.agents.keys().map(notes_of).chain(self.spec.inputs.clone()).collect()
+    }
+
+    /// Brings the workspace from the commit that it was last given to `main`, but for `kept`.
     pub async fn write_back(
         &self,
         written: Option<CommitId>,
+        mut kept: Vec<String>,
     ) -> Result<(CommitId, Vec<Change>), Fault> {
         let (git, dir) = (self.git()?.clone(), self.spec.workspace.clone());
         let locked = self.services.ports.locks.try_lock(&dir, self.spec.id)?;
         let locked = locked.ok_or_else(|| {
             Fault::conflict(format!("another run is working in {}", dir.display()), "Wait for it.")
         })?;
+        if git.write_back.is_some() {
+            kept.extend(self.own_files());
+        }
+        let hint = format!(
+            "Nothing is written. Undo or move your changes and sync again, or merge them by hand and \
+             run `sarctl sync {} --keep PATH`, which leaves PATH as it is.",
+            self.spec.id
+        );
         let held = self.hold(&dir).await;
         self.with(move |repository| {
             let (_held, main) = ((locked, held), tip(repository, MAIN_BRANCH)?);
@@ -74,19 +92,13 @@ impl Store {
                 repository.export(&main, &dir)?;
                 return repository.changes(&git.base, &main).map(|changes| (main, changes));
             }
-            let skipped = if git.write_back.is_some() { &OWN_FILES[..] } else { &[] };
-            match repository.write_back(&written.unwrap_or(git.base), &main, skipped, &dir)? {
+            let skipped: Vec<_> = kept.iter().map(String::as_str).collect();
+            match repository.write_back(&written.unwrap_or(git.base), &main, &skipped, &dir)? {
                 Ok(changes) => Ok((main, changes)),
                 Err(issues) => {
                     let message =
                         format!("the result conflicts with your own changes in {}", dir.display());
-                    Err(Fault {
-                        issues,
-                        ..Fault::conflict(
-                            message,
-                            "Nothing is written. Undo or move those changes, and sync again.",
-                        )
-                    })
+                    Err(Fault { issues, ..Fault::conflict(message, hint) })
                 }
             }
         })

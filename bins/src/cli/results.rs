@@ -7,7 +7,9 @@ use sar_protocols::{
     Fault,
     api::{
         RunRef,
-        delivery::{Export, Exported, PullRequest, PullRequests, ReadRunDiff, RunDiff, Synced},
+        delivery::{
+            Export, Exported, PullRequest, PullRequests, ReadRunDiff, RunDiff, SyncRun, Synced,
+        },
         git::Change,
     },
 };
@@ -32,7 +34,12 @@ pub enum Results {
     /// Lists a run's pull requests
     Prs { run: String },
     /// Writes main back to the run's workspace, as its completion does
-    Sync { run: String },
+    Sync {
+        run: String,
+        /// Leaves this path of the workspace as it is, such as one merged by hand; may be repeated
+        #[arg(long, value_name = "PATH")]
+        keep: Vec<String>,
+    },
 }
 
 pub async fn execute(context: &Context, command: Results) -> Result<Exit, Fault> {
@@ -67,9 +74,9 @@ pub async fn execute(context: &Context, command: Results) -> Result<Exit, Fault>
                 table([head].into_iter().chain(pulls.iter().map(row)))
             })
         }
-        Results::Sync { run } => {
+        Results::Sync { run, keep } => {
             let synced: Synced =
-                daemon::ensure(context).await?.call("run.sync", RunRef { run }).await?;
+                daemon::ensure(context).await?.call("run.sync", SyncRun { run, keep }).await?;
             output.show(&synced, |it| {
                 format!("{}\n{} is up to date.", listed(&it.changes), it.dir.display())
                     .trim()

@@ -118,6 +118,13 @@ input! {
         pub dir: PathBuf,
     }
 
+    pub struct SyncRun {
+        pub run: String,
+        /// Files and folders of the workspace that are left as they are, and count as settled.
+        #[serde(default)]
+        pub keep: Vec<String>,
+    }
+
     pub struct ReadRunDiff {
         pub run: String,
         /// Leaves the patch out.
@@ -218,7 +225,7 @@ output! {
         pub pulls: Vec<PullRequest>,
         /// The forge's limit or outage that is being waited out.
         pub waits_because: Option<String>,
-        /// The refs that hold work which was never delivered.
+        /// The refs that hold work which `main` lacks: rescues, and branches that were never merged.
         pub rescued: Vec<String>,
     }
 

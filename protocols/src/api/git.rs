@@ -26,6 +26,9 @@ output! {
         pub unstaged: Vec<Change>,
         /// The paths that a merge or a revert has left to be resolved.
         pub conflicts: Vec<String>,
+        /// Files in the folders of submodules, which cannot be committed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub in_submodules: Vec<String>,
         /// The commit that is being merged.
         pub merging: Option<CommitId>,
         /// The commit that is being reverted.

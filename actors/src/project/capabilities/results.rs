@@ -1,12 +1,12 @@
 //! Getting a run's work out.
 
-use std::{fs, io};
+use std::{fs, io, path::Path};
 
 use sar_protocols::{
     Fault, OrFault,
     api::{
         RunRef,
-        delivery::{Export, Exported, PullRequests, ReadRunDiff, RunDiff, Synced},
+        delivery::{Export, Exported, PullRequests, ReadRunDiff, RunDiff, SyncRun, Synced},
     },
 };
 use sar_runtime::{blocking, funnel::Call};
@@ -16,7 +16,7 @@ use crate::{
     Tree,
     lease::Workspace,
     project::Command,
-    repository::{OWN_FILES, Store, git::MAIN_BRANCH, tip},
+    repository::{Store, git::MAIN_BRANCH, tip},
 };
 
 /// It is made beside its place and then renamed, so a folder of that name is always whole.
@@ -67,19 +67,16 @@ pub async fn diff(
     ReadRunDiff { run, names_only }: ReadRunDiff,
 ) -> Result<RunDiff, Fault> {
     let store = store_of(&tree, &run).await?;
-    let base = store.git()?.base.clone();
+    let (base, own) = (store.git()?.base.clone(), store.own_files());
     store
         .with(move |repository| {
             let main = tip(repository, MAIN_BRANCH)?;
+            let own: Vec<_> = own.iter().map(String::as_str).collect();
             let mut changes = repository.changes(&base, &main)?;
-            changes.retain(|change| {
-                OWN_FILES.iter().all(|own| change.path.split('/').next() != Some(own))
-            });
-            let patch = if names_only {
-                String::new()
-            } else {
-                repository.diff(&base, &main, &OWN_FILES)?
-            };
+            changes
+                .retain(|change| !own.iter().any(|own| Path::new(&change.path).starts_with(own)));
+            let patch =
+                if names_only { String::new() } else { repository.diff(&base, &main, &own)? };
             Ok(RunDiff { changes, patch })
         })
         .await
@@ -91,11 +88,11 @@ pub async fn pulls(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<PullRe
     Ok(PullRequests { pulls: all_pulls(&tree, store.spec.id).await? })
 }
 
-pub async fn sync(tree: Tree, call: Call, RunRef { run }: RunRef) -> Result<Synced, Fault> {
+pub async fn sync(tree: Tree, call: Call, SyncRun { run, keep }: SyncRun) -> Result<Synced, Fault> {
     let store = store_of(&tree, &run).await?;
     let (id, dir) = (store.spec.id, store.spec.workspace.clone());
-    let (commit, changes) =
-        store.write_back(tree.inspect(id, |run, _| run.repository.written.clone()).await?).await?;
+    let written = tree.inspect(id, |run, _| run.repository.written.clone()).await?;
+    let (commit, changes) = store.write_back(written, keep).await?;
     tree.command(id, call, Command::WrittenBack(commit), |_| Synced { dir, changes }).await
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    files::{attributes::Attributes, index::Index},
+    files::{attributes::Attributes, index::Index, scan::Scan},
     folder, history,
     patch::{self, MAX_TEXT_BYTES},
     tree::{self, Edit, Leaf},
@@ -18,7 +18,7 @@ use crate::{
 
 impl Opened<'_> {
     pub fn status(&self) -> Result<CheckoutStatus> {
-        let (index, mut suspects) = self.survey()?;
+        let (index, Scan { mut suspects, stranded, .. }) = self.survey()?;
         let conflicts = index.conflicts();
         let mut staged = self.staged(&index)?;
         staged.retain(|edit| conflicts.binary_search(&edit.path).is_err());
@@ -43,6 +43,7 @@ impl Opened<'_> {
             staged: staged.iter().map(Edit::to_change).collect(),
             unstaged,
             conflicts: conflicts.iter().map(ToString::to_string).collect(),
+            in_submodules: stranded.iter().map(ToString::to_string).collect(),
             merging: first_in(MERGE_HEAD)?,
             reverting: first_in(REVERT_HEAD)?,
         })
@@ -71,7 +72,7 @@ impl Opened<'_> {
     }
 
     fn diff_of_files(&self) -> Result<String> {
-        let (mut index, suspects) = self.survey()?;
+        let (mut index, Scan { suspects, .. }) = self.survey()?;
         index.apply(&self.reader(&index, None).read(&suspects)?);
         let (reader, mut attributes) = (self.reader(&index, None), Attributes::new(&self.root)?);
         patch::render(&self.staged(&index)?, |path: &BStr, leaf: Leaf| {

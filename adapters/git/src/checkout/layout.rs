@@ -103,6 +103,7 @@ impl Opened<'_> {
         git.write(b"config", &config(origin, &history::signature(by).name))?;
         git.write(branch.as_bytes(), &refs::line(commit))?;
         git.write(b"HEAD", format!("ref: {branch}\n").as_bytes())?;
+        self.adopt_source_ignores()?;
         self.hear_of_branches()
     }
 }

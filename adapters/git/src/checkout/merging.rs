@@ -10,7 +10,7 @@ use sar_protocols::Fault;
 use super::opened::Opened;
 use crate::{
     error::{Error, Result},
-    files::index::Index,
+    files::{index::Index, scan::Scan},
     history,
     merge::{self, Merged},
     objects::HASH,
@@ -154,7 +154,7 @@ impl Opened<'_> {
 
     fn bring_in(&self, head: ObjectId, merged: &Merged) -> Result {
         let (objects, head_tree) = (&self.objects, self.tree_of(head)?);
-        let (mut index, suspects) = self.survey_to_change()?;
+        let (mut index, Scan { suspects, .. }) = self.survey_to_change()?;
         let mut changed = tree::diff(objects, head_tree, index.tree(objects)?)?;
         let conflicts = index.conflicts();
         changed.retain(|edit| conflicts.binary_search(&edit.path).is_err());

@@ -2,12 +2,13 @@
 
 mod inspect;
 mod layout;
+mod leavings;
+mod markers;
 mod merging;
 mod opened;
 mod rescue;
 mod revision;
 mod staging;
-mod untracked;
 
 use std::path::{Path, PathBuf};
 
@@ -87,6 +88,10 @@ impl Checkout for AgentCheckout {
         })
     }
 
+    fn check_markers(&self, commit: &CommitId, bases: &[CommitId]) -> Result<(), Fault> {
+        self.run("look for conflicts in", |checkout| checkout.check_for_marker_sets(commit, bases))
+    }
+
     fn merge(&self, commit: &CommitId, by: &Authorship) -> Result<Merge, Fault> {
         self.run("merge in", |checkout| checkout.merge(commit, by))
     }
@@ -111,6 +116,10 @@ impl Checkout for AgentCheckout {
 
     fn diff(&self, comparison: &Comparison) -> Result<String, Fault> {
         self.run("compare in", |checkout| checkout.diff(comparison))
+    }
+
+    fn restore_tracked(&self) -> Result<(), Fault> {
+        self.run("restore files in", |checkout| checkout.restore_tracked())
     }
 
     fn ignore_untracked(&self) -> Result<(), Fault> {

@@ -16,7 +16,7 @@ use crate::{
     files::{
         index::{Index, stat_of},
         read::Reader,
-        scan::{Scope, scan},
+        scan::{Scan, Scope, scan},
         write::Writer,
     },
     folder::Folder,
@@ -94,16 +94,16 @@ impl<'a> Opened<'a> {
     }
 
     /// The index, and the paths at which the files may differ from it.
-    pub fn survey(&self) -> Result<(Index, Vec<BString>)> {
+    pub fn survey(&self) -> Result<(Index, Scan)> {
         let mut index = Index::load(&self.git)?;
-        let suspects = scan(&self.root, &index, Scope::NOT_IGNORED)?.suspects;
-        index.distrust(&suspects);
-        Ok((index, suspects))
+        let found = scan(&self.root, &index, Scope::NOT_IGNORED)?;
+        index.distrust(&found.suspects);
+        Ok((index, found))
     }
 
     /// Lets a running `git` finish first. SAR takes no `index.lock` of its own, since one left by a
     /// kill would stop the Agent; it renames a whole index into place.
-    pub fn survey_to_change(&self) -> Result<(Index, Vec<BString>)> {
+    pub fn survey_to_change(&self) -> Result<(Index, Scan)> {
         let started = Instant::now();
         while let Some(lock) = self.git.stat(b"index.lock")?
             && SystemTime::from(stat_of(&lock).mtime) + LIVE_LOCK_AGE > SystemTime::now()

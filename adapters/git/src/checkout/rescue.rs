@@ -60,7 +60,9 @@ impl Opened<'_> {
             index = Index::default();
             index.reset(objects, base_tree)?;
         }
-        let found = scan(&self.root, &index, Scope::NOT_IGNORED)?;
+        let mut found = scan(&self.root, &index, Scope::NOT_IGNORED)?;
+        // In what is saved, they take the place of their submodule.
+        found.suspects.append(&mut found.stranded);
         let updates = self.reader(&index, Some(&batch)).read(&found.suspects)?;
         index.apply(&updates);
         let files_tree = index.tree(objects)?;

@@ -1,10 +1,6 @@
 //! Staging and committing.
 
-use gix::{
-    ObjectId,
-    bstr::{BString, ByteSlice},
-    objs::Kind,
-};
+use gix::{ObjectId, bstr::BString, objs::Kind};
 use sar_actors::repository::git::Authorship;
 use sar_protocols::Fault;
 
@@ -14,17 +10,22 @@ use super::{
 };
 use crate::{
     error::{Result, not_found},
-    files::index::{Index, Update},
+    files::{
+        index::{Index, Update},
+        scan::Scan,
+    },
     history,
     limits::{self, MAX_FILE_BYTES},
-    patch, paths,
-    tree::{self, Leaf},
+    paths,
 };
+
+const STRANDED_HINT: &str = "Move them out of the submodule's folder, or delete them. \
+    If they are only a fetched copy, list the folder in `.git/info/exclude`.";
 
 impl Opened<'_> {
     pub fn stage(&self, typed: &[String]) -> Result {
         let chosen = paths::parse_all(typed)?;
-        let (mut index, mut suspects) = self.survey_to_change()?;
+        let (mut index, Scan { mut suspects, .. }) = self.survey_to_change()?;
         suspects.retain(|path| is_chosen(path, &chosen));
         for path in &chosen {
             if index.knows(path) || suspects.iter().any(|it| paths::is_within(it, path)) {
@@ -51,9 +52,17 @@ impl Opened<'_> {
     }
 
     pub fn commit(&self, everything: bool, by: &Authorship) -> Result<Option<ObjectId>> {
-        let (mut index, suspects) = self.survey_to_change()?;
+        let (mut index, Scan { suspects, stranded, .. }) = self.survey_to_change()?;
         let (objects, head, conflicts) = (&self.objects, self.head()?, index.conflicts());
         if everything {
+            if !stranded.is_empty() {
+                return Err(refusal(
+                    "a submodule's files cannot be committed, as",
+                    &stranded,
+                    STRANDED_HINT,
+                ));
+            }
+            self.check_for_unmarked(&index, &conflicts)?;
             self.add(&mut index, &suspects)?;
         } else if !conflicts.is_empty() {
             return Err(refusal("conflicts are unresolved", &conflicts, "Edit and stage them."));
@@ -103,36 +112,6 @@ impl Opened<'_> {
             return Ok(());
         }
         Err(not_found(format!("there is no {path}"), "Name a file or a folder, without wildcards."))
-    }
-
-    /// Looks at every changed file, since staging one erases the record of its conflict. Markers
-    /// that one of the `sides` has too are the file's own.
-    fn check_for_markers(&self, tree: ObjectId, sides: &[ObjectId]) -> Result {
-        let has_markers = |leaf: Option<Leaf>| -> Result<bool> {
-            let Some(leaf) = leaf.filter(Leaf::is_file) else { return Ok(false) };
-            let text = patch::stored_text(&self.objects, leaf)?.unwrap_or_default();
-            let is_marker =
-                |line: &[u8]| line.starts_with(b"<<<<<<< ") || line.starts_with(b">>>>>>> ");
-            Ok(!patch::is_binary(&text) && text.lines().any(is_marker))
-        };
-        let mut marked = Vec::new();
-        for edit in tree::diff(&self.objects, self.tree_of(sides[0])?, tree)? {
-            let mut is_marked = has_markers(edit.new)?;
-            for &side in sides {
-                is_marked = is_marked
-                    && !has_markers(tree::leaf_at(
-                        &self.objects,
-                        self.tree_of(side)?,
-                        &edit.path,
-                    )?)?;
-            }
-            marked.extend(is_marked.then_some(edit.path));
-        }
-        if marked.is_empty() {
-            return Ok(());
-        }
-        let hint = "Keep the right lines between `<<<<<<<` and `>>>>>>>`, and delete the markers.";
-        Err(refusal("conflict markers are left", &marked, hint))
     }
 }
 

@@ -24,6 +24,7 @@ use crate::{
 };
 
 pub const FILE: &[u8] = b".gitattributes";
+const USUAL_MARKER_SIZE: usize = 7;
 
 /// It is given no driver, so it has no program to run.
 pub fn pipeline() -> Pipeline {
@@ -93,14 +94,39 @@ impl<'a> Attributes<'a> {
 
     /// The filter that Git would run.
     pub fn filter(&mut self, path: &[u8]) -> Result<Option<String>> {
-        self.rules.load_above(path)?;
-        let mut found = Outcome::default();
-        found.initialize_with_selection(&self.rules.names, ["filter"]);
-        self.rules.find(path.as_bstr(), &mut found);
-        Ok(found.iter_selected().find_map(|it| match it.assignment.state {
+        self.read(path, "filter", |state| match state {
             StateRef::Value(name) => Some(name.as_bstr().to_string()),
             _ => None,
-        }))
+        })
+    }
+
+    pub fn marker_size(&mut self, path: &[u8]) -> Result<usize> {
+        let size = self.read(path, "conflict-marker-size", |state| match state {
+            StateRef::Value(size) => size.as_bstr().to_str().ok()?.parse::<usize>().ok(),
+            _ => None,
+        })?;
+        Ok(size.filter(|size| *size > 0).unwrap_or(USUAL_MARKER_SIZE))
+    }
+
+    pub fn merges_as_text(&mut self, path: &[u8]) -> Result<bool> {
+        let is_binary = self.read(path, "merge", |state| match state {
+            StateRef::Value(driver) => Some(driver.as_bstr() == "binary"),
+            state => Some(matches!(state, StateRef::Unset)),
+        })?;
+        Ok(is_binary != Some(true))
+    }
+
+    fn read<T>(
+        &mut self,
+        path: &[u8],
+        name: &'static str,
+        interpret: impl Fn(StateRef) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.rules.load_above(path)?;
+        let mut found = Outcome::default();
+        found.initialize_with_selection(&self.rules.names, [name]);
+        self.rules.find(path.as_bstr(), &mut found);
+        Ok(found.iter_selected().find_map(|it| interpret(it.assignment.state)))
     }
 }
 

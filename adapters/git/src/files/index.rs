@@ -124,6 +124,12 @@ impl Index {
         self.entries()[self.at(path, self.everything())].iter().find_map(staged_leaf)
     }
 
+    /// A conflict's base, our side and theirs.
+    pub fn sides(&self, path: &[u8]) -> [Option<Leaf>; 3] {
+        let entries = &self.entries()[self.at(path, self.everything())];
+        [1, 2, 3].map(|stage| entries.iter().find(|it| it.stage_raw() == stage).map(leaf_of))
+    }
+
     pub fn conflicts(&self) -> Vec<BString> {
         let unmerged = self.entries().iter().filter(|entry| entry.stage_raw() != 0);
         let mut paths: Vec<BString> = unmerged.map(|entry| self.path_of(entry).into()).collect();
@@ -240,16 +246,20 @@ fn end_of_entries(content: &[u8]) -> Option<usize> {
     (end + HASH.len_in_bytes() <= content.len()).then_some(end)
 }
 
-fn staged_leaf(entry: &Entry) -> Option<Leaf> {
+fn leaf_of(entry: &Entry) -> Leaf {
     let kind = match entry.mode {
         Mode::FILE_EXECUTABLE => EntryKind::BlobExecutable,
         Mode::SYMLINK => EntryKind::Link,
         Mode::COMMIT => EntryKind::Commit,
         _ => EntryKind::Blob,
     };
+    Leaf { kind, id: entry.id }
+}
+
+fn staged_leaf(entry: &Entry) -> Option<Leaf> {
     let is_staged =
         matches!(entry.stage_raw(), 0 | 2) && !entry.flags.contains(Flags::INTENT_TO_ADD);
-    is_staged.then_some(Leaf { kind, id: entry.id })
+    is_staged.then(|| leaf_of(entry))
 }
 
 /// `leaves` share their first `skipped` bytes, and the index orders them as a tree does.

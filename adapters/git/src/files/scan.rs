@@ -39,6 +39,8 @@ pub struct Scan {
     pub nested: Vec<BString>,
     /// What Git cannot hold: special files, and forbidden names.
     pub unfit: Vec<BString>,
+    /// The files in submodules' folders, which no commit can hold beside the submodule. Sorted.
+    pub stranded: Vec<BString>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +70,7 @@ pub fn scan(root: &Folder, index: &Index, scope: Scope) -> Result<Scan> {
         error: Mutex::default(),
     };
     let ignores = Ignores::add(None, root, b".git/info/exclude", b"exclude")?;
-    let top = Place { path: "".into(), tracked: index.everything(), ignores, is_ignored: false };
+    let top = Place { tracked: index.everything(), ignores, ..Place::default() };
     rayon::scope(|tasks| walk.visit(tasks, root, top))?;
     if let Some(error) = walk.error.into_inner() {
         return Err(error);
@@ -82,6 +84,7 @@ pub fn scan(root: &Folder, index: &Index, scope: Scope) -> Result<Scan> {
     }
     found.suspects.sort_unstable();
     found.suspects.dedup();
+    found.stranded.sort_unstable();
     Ok(found)
 }
 
@@ -95,12 +98,14 @@ struct Walk<'a> {
     error: Mutex<Option<Error>>,
 }
 
+#[derive(Default)]
 struct Place {
     path: BString,
     /// The index's entries beneath it.
     tracked: Range<usize>,
     ignores: Option<Arc<Ignores>>,
     is_ignored: bool,
+    is_in_submodule: bool,
 }
 
 impl Walk<'_> {
@@ -119,14 +124,18 @@ impl Walk<'_> {
             }
             let at = self.index.at(&path, place.tracked.clone());
             let entry = self.index.entries()[at.clone()].first();
-            if let Some(entry) = entry.filter(|it| !kind.is_dir() || it.mode.is_submodule()) {
+            let entry = entry.filter(|it| !kind.is_dir() || it.mode.is_submodule());
+            if let Some(entry) = entry {
                 files += 1;
                 self.is_present[at.start].store(true, Relaxed);
-                if !kind.is_dir() && !dir.stat(&name)?.is_some_and(|it| is_unchanged(entry, &it)) {
-                    self.found.lock().suspects.push(path);
+                if !kind.is_dir() {
+                    if !dir.stat(&name)?.is_some_and(|it| is_unchanged(entry, &it)) {
+                        self.found.lock().suspects.push(path);
+                    }
+                    continue;
                 }
-                continue;
             }
+            let is_in_submodule = place.is_in_submodule || entry.is_some();
             let is_ignored = place.is_ignored
                 || (!self.scope.takes_ignored && Ignores::covers(&place.ignores, &path, kind));
             let tracked = self.index.beneath(&path, place.tracked.clone());
@@ -135,12 +144,16 @@ impl Walk<'_> {
             }
             let is_special = !(kind.is_dir() || kind.is_file() || kind.is_symlink());
             if name == ".git" {
-                self.found.lock().nested.push(path);
+                self.found.lock().nested.extend((!is_in_submodule).then_some(path));
             } else if is_special || !paths::is_fit_name(&name, kind.is_symlink()) {
                 self.found.lock().unfit.push(path);
             } else if kind.is_dir() {
-                let inner = Place { path, tracked, ignores: place.ignores.clone(), is_ignored };
+                let ignores = place.ignores.clone();
+                let inner = Place { path, tracked, ignores, is_ignored, is_in_submodule };
                 self.descend(tasks, dir.clone(), name, inner);
+            } else if is_in_submodule {
+                files += 1;
+                self.found.lock().stranded.push(path);
             } else {
                 files += 1;
                 self.found.lock().suspects.push(path);

@@ -13,6 +13,9 @@ use crate::{
     refs::BRANCHES,
 };
 
+/// The ignore rules of the source that none of its own files holds, for each checkout.
+pub const SOURCE_IGNORES_FILE: &[u8] = b"sar-ignores";
+
 /// Checkouts borrow its objects, so nothing may ever prune them.
 const CONFIG: &str = "[core]\n\trepositoryformatversion = 0\n\tbare = true\n\
     [gc]\n\tauto = 0\n\tpruneExpire = never\n[maintenance]\n\tauto = false\n";

@@ -4,7 +4,7 @@ mod export;
 mod layout;
 mod write_back;
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use gix::{ObjectId, bstr::BString, objs::Kind};
 use sar_actors::repository::git::{Authorship, Checkout, Merge, Repository};
@@ -13,7 +13,7 @@ use sar_protocols::{
     api::git::{Change, CommitId},
 };
 
-pub use self::layout::recover;
+pub use self::layout::{SOURCE_IGNORES_FILE, recover};
 use crate::{
     checkout::AgentCheckout,
     error::{Result, attempt},
@@ -22,7 +22,7 @@ use crate::{
     history, limits, merge,
     objects::{Batch, Objects},
     patch, paths,
-    refs::{self, Refs},
+    refs::{self, BRANCHES, Refs},
     tree::{self, Edit, Leaf},
 };
 
@@ -121,6 +121,23 @@ impl Repository for Bare {
             let tip = history::find(objects, tip)?;
             let commit = history::try_find(objects, commit)?;
             commit.map_or(Ok(false), |commit| history::is_held(objects, commit, &[tip]))
+        })
+    }
+
+    fn unmerged(&self, tip: &CommitId) -> Outcome<Vec<String>> {
+        self.run("read the history of", |objects| {
+            let merged = history::walk(objects, history::find(objects, tip)?, None)?;
+            let merged = merged.collect::<Result<HashSet<_>>>()?;
+            let mut open = self.refs().all()?;
+            open.retain(|name, id| name.starts_with(BRANCHES.as_bytes()) && !merged.contains(id));
+            let mut names = Vec::new();
+            for (name, id) in &open {
+                let others: Vec<_> = open.values().copied().filter(|other| other != id).collect();
+                if !history::is_held(objects, *id, &others)? {
+                    names.push(name.to_string());
+                }
+            }
+            Ok(names)
         })
     }
 

@@ -146,6 +146,13 @@ impl Planner<'_> {
         let (old, new) = (edit.old.filter(Leaf::is_file), edit.new.filter(Leaf::is_file));
         let (base, theirs) = (self.content(old)?, self.content(new)?);
         let ours = self.as_stored(&edit.path, &found, [base.as_deref(), theirs.as_deref()])?;
+        // The run saw only the pointer, so nothing that it made of it can stand for the content.
+        let is_lfs = base.as_ref().is_some_and(|base| lfs::is_pointer(base) && *base != found);
+        if is_lfs && theirs != base && theirs.as_ref() != Some(&ours) {
+            return Ok(Step::Conflict(
+                "is in Git LFS, and the run changed it without having its content",
+            ));
+        }
         let (Some(new), Some(theirs)) = (new, theirs) else {
             return self.over_whole(edit, base.as_ref() == Some(&ours));
         };

@@ -1,5 +1,6 @@
 //! A repository's first commit, from the user's folder and an overlay.
 
+mod ignores;
 mod secrets;
 mod source;
 
@@ -23,7 +24,7 @@ use crate::{
     limits::{MAX_FILE_BYTES, MAX_METADATA_BYTES},
     objects::{Batch, Objects, fsck},
     refs::BRANCHES,
-    repository::Bare,
+    repository::{Bare, SOURCE_IGNORES_FILE},
 };
 
 /// What `create` returned, for a caller that was killed before it heard.
@@ -52,6 +53,10 @@ pub fn create(dir: &Path, seed: &Seed) -> Result<(CommitId, Vec<Issue>)> {
     let mut index = Index::default();
     if let Some(source) = source {
         index.apply(&source.import(&mut import)?);
+        let rules = source.inherited_ignores()?;
+        if !rules.is_empty() {
+            repository.folder.write_durably(SOURCE_IGNORES_FILE, &rules)?;
+        }
     }
     if let Some((root, found)) = overlay {
         found.unfit.iter().for_each(|path| import.note(path, UNFIT));

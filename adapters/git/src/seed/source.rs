@@ -11,7 +11,7 @@ use gix::{
 use rustix::fs::FileType;
 use sar_protocols::Fault;
 
-use super::{Import, UNFIT, secrets};
+use super::{Import, UNFIT, ignores, secrets};
 use crate::{
     error::{Result, not_found},
     files::{
@@ -34,6 +34,8 @@ pub struct Source {
     prefix: BString,
     repository: Option<gix::Repository>,
     files: BTreeMap<BString, Option<Tracked>>,
+    /// What is neither tracked nor ignored, unless that is taken or there is a selection.
+    left_out: Vec<BString>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,13 +51,19 @@ impl Source {
         let mut source = match Self::tracked(&folder)? {
             Some(source) => source,
             None => {
-                Self { root: folder, prefix: "".into(), repository: None, files: BTreeMap::new() }
+                let (prefix, files, left_out) = Default::default();
+                Self { root: folder, prefix, repository: None, files, left_out }
             }
         };
         if !selection.is_empty() {
             source.select(selection)?;
         } else if source.repository.is_none() {
             source.add_untracked(Scope::NOT_IGNORED)?;
+        } else {
+            let scope =
+                Scope { within: std::slice::from_ref(&source.prefix), takes_ignored: false };
+            // It is only for a warning, so a folder that cannot be listed must not stop the run.
+            source.left_out = source.untracked(scope).unwrap_or_default();
         }
         if source.files.len() > MAX_FILES {
             return Err(limits::too_many_files(dir.display()));
@@ -92,7 +100,13 @@ impl Source {
         // The source itself is an entry if it is a submodule that was never fetched.
         files.remove(&prefix);
         let (root, repository) = (super::open(top)?, Some(repository));
-        Ok((!files.is_empty()).then_some(Self { root, prefix, repository, files }))
+        Ok((!files.is_empty()).then_some(Self {
+            root,
+            prefix,
+            repository,
+            files,
+            left_out: Vec::new(),
+        }))
     }
 
     /// A selected folder brings all that is not ignored, or everything if that is nothing.
@@ -116,17 +130,26 @@ impl Source {
     }
 
     fn add_untracked(&mut self, scope: Scope) -> Result {
-        let found = scan(&self.root, &Index::default(), scope)?;
-        for path in found.suspects.into_iter().chain(found.unfit) {
-            let is_submodule = |dir: &[u8]| {
-                let tracked = self.files.get(BStr::new(dir)).copied().flatten();
-                tracked.is_some_and(|tracked| tracked.mode.is_submodule())
-            };
-            if !paths::ancestors(&path).any(is_submodule) {
-                self.files.entry(path).or_default();
-            }
-        }
+        let untracked = self.untracked(scope)?;
+        self.files.extend(untracked.into_iter().map(|path| (path, None)));
         Ok(())
+    }
+
+    fn untracked(&self, scope: Scope) -> Result<Vec<BString>> {
+        let found = scan(&self.root, &Index::default(), scope)?;
+        let is_submodule = |dir: &[u8]| {
+            let tracked = self.files.get(BStr::new(dir)).copied().flatten();
+            tracked.is_some_and(|tracked| tracked.mode.is_submodule())
+        };
+        let is_untracked = |path: &BString| {
+            !self.files.contains_key(path) && !paths::ancestors(path).any(is_submodule)
+        };
+        Ok(found.suspects.into_iter().chain(found.unfit).filter(is_untracked).collect())
+    }
+
+    pub fn inherited_ignores(&self) -> Result<Vec<u8>> {
+        let Some(repository) = &self.repository else { return Ok(Vec::new()) };
+        ignores::inherited(&super::open(repository.common_dir())?, &self.root, &self.prefix)
     }
 
     pub fn import(&self, import: &mut Import) -> Result<Vec<Update>> {
@@ -177,6 +200,9 @@ impl Source {
             }
         }
         updates.extend(import.files(&self.root, &plain)?);
+        for path in &self.left_out {
+            import.note(path, "left out: it is untracked; `git add` or --select takes it");
+        }
         self.make_relative(&mut updates, import);
         Ok(updates)
     }

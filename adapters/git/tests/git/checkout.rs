@@ -154,3 +154,20 @@ fn a_file_beyond_the_limit_is_refused_by_name() {
     assert_eq!(listed(&checkout.status().unwrap().unstaged), ["added weights"]);
     assert!(checkout.commit(true, &by("Big")).unwrap_err().message.starts_with("weights has"));
 }
+
+#[test]
+fn what_a_setup_leaves_is_undone_or_ignored_and_only_a_full_folder_whole() {
+    let world = World::with(&[("gone", "0"), ("lock", "0")]);
+    let (checkout, dir) = world.checkout("ann");
+    dir.write("lock", "1").delete("gone").write("results/.keep", "").git("add -A");
+    for number in 0..101 {
+        dir.write(format!("venv/lib/{number}"), "");
+    }
+    for _ in 0..2 {
+        checkout.restore_tracked().unwrap();
+        checkout.ignore_untracked().unwrap();
+    }
+    assert_eq!([dir.read("gone"), dir.read("lock")], ["0", "0"]);
+    dir.write("results/table.csv", "").write("venv/later", "");
+    assert_eq!(dir.git("status --porcelain -uall"), "?? results/table.csv");
+}

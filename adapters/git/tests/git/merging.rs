@@ -117,3 +117,58 @@ fn a_conflicting_revert_is_left_for_plain_git_to_continue() {
     dir.git("revert --continue");
     assert!(checkout.status().unwrap().is_clean());
 }
+
+#[test]
+fn a_conflict_without_markers_is_concluded_only_once_it_is_staged() {
+    let attributes = (".gitattributes", "lock -merge");
+    let world =
+        World::with(&[attributes, ("bin", "\0"), ("lock", "0"), ("old", "0"), ("text", "0")]);
+    let edit = |dir: &Dir, who: &str| {
+        dir.write("bin", format!("{who}\0")).write("lock", who).write("text", who);
+    };
+    let bobs = world.commit("bob", |dir| {
+        edit(dir, "bob");
+        dir.write("old", "improved")
+    });
+    let (checkout, dir) = world.checkout("ann");
+    edit(dir.delete("old"), "ann");
+    checkout.commit(true, &by("Ann")).unwrap();
+    checkout.merge(&bobs, &by("Merge")).unwrap();
+    dir.write("text", "both");
+    let refusal = checkout.commit(true, &by("Merge")).unwrap_err();
+    assert!(refusal.message.ends_with("in bin, lock, old"), "{refusal}");
+
+    dir.git("checkout --theirs bin");
+    dir.delete("old").git("add lock");
+    checkout.stage(&strings(&["bin", "old"])).unwrap();
+    checkout.commit(true, &by("Merge")).unwrap().unwrap();
+    assert_eq!(dir.git("show HEAD:bin"), "bob\0");
+}
+
+#[test]
+fn only_a_new_and_whole_set_of_markers_of_the_files_own_size_is_refused() {
+    let set = "<<<<<<< ours\na\n=======\nb\n>>>>>>> theirs\n";
+    let world = World::with(&[("edited", set), ("gains", set), ("moved", &set.repeat(3))]);
+    let work = world.commit("ann", |dir| {
+        dir.write("edited", format!("{set}more"))
+            .write("gains", set.repeat(2))
+            .write("new", set.replace('a', "c"));
+        dir.write("heading", "Heading\n=======\n>>>>>>> quoted\n")
+            .write("needed", set.replace('a', "d"));
+        dir.delete("moved").write("there", set.repeat(3));
+        dir.write(".gitattributes", "needed conflict-marker-size=32")
+    });
+    let checkout = world.repository.checkout(&world.top.at("ann"));
+    let refusal = checkout.check_markers(&work, std::slice::from_ref(&world.first)).unwrap_err();
+    assert!(refusal.message.ends_with("in gains, new"), "{refusal}");
+}
+
+#[test]
+fn a_real_conflict_is_seen_in_a_file_with_longer_markers() {
+    let world = World::with(&[(".gitattributes", "poem conflict-marker-size=32"), ("poem", POEM)]);
+    let bobs = world.commit("bob", |dir| dir.write("poem", "bob\n"));
+    let (checkout, dir) = world.checkout("ann");
+    dir.write("poem", "ann\n").git("commit -am Ann");
+    checkout.merge(&bobs, &by("Merge")).unwrap();
+    assert!(checkout.commit(true, &by("Merge")).unwrap_err().message.contains("markers are left"));
+}

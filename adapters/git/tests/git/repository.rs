@@ -124,3 +124,17 @@ fn an_export_holds_just_the_files_and_needs_an_empty_folder() {
     assert_eq!(world.repository.export(&world.first, &out.0).unwrap_err().code, Code::Conflict);
     assert_eq!(out.init().git("rev-parse HEAD^{tree}"), world.bare.git("rev-parse main^{tree}"));
 }
+
+#[test]
+fn an_unmerged_branch_is_listed_unless_another_one_holds_it() {
+    let world = World::with(&[("a", "0")]);
+    let [ann, bob, _] =
+        ["ann", "bob", "cid"].map(|name| world.commit(name, |dir| dir.write(name, "")));
+    let group = clean(world.repository.merge(&ann, &bob, &by("Merge")).unwrap());
+    world.repository.move_ref("refs/heads/group", None, &group).unwrap();
+    assert_eq!(
+        world.repository.unmerged(&world.first).unwrap(),
+        ["refs/heads/cid", "refs/heads/group"]
+    );
+    assert_eq!(world.repository.unmerged(&group).unwrap(), ["refs/heads/cid"]);
+}

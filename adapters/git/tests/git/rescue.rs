@@ -107,3 +107,26 @@ fn files_are_saved_and_the_checkout_repaired_whatever_became_of_its_git_folder()
     }
     world.bare.fsck();
 }
+
+#[test]
+fn files_in_a_submodules_folder_are_refused_by_name_and_saved() {
+    let world = World::seeded(|source| {
+        source.sub("lib").write("a.c", "").init();
+        seed_of(source.write(".gitignore", "*.o").init())
+    });
+    let (checkout, dir) = world.checkout("ann");
+    dir.write("lib/src/new.c", "fix").write("lib/new.o", "");
+    assert_eq!(checkout.status().unwrap().in_submodules, ["lib/src/new.c"]);
+    assert!(checkout.commit(true, &by("Fix")).unwrap_err().message.ends_with("lib/src/new.c"));
+
+    let saved = checkout.begin("ann", &world.first, &rescue()).unwrap().unwrap();
+    assert_eq!(world.show(&saved, "lib/src/new.c"), "fix");
+    assert!(!dir.has("lib/src") && dir.git("status --porcelain").is_empty());
+
+    dir.write("lib/fetched.c", "");
+    checkout.ignore_untracked().unwrap();
+    assert_eq!(checkout.commit(true, &by("Nothing")).unwrap(), None);
+    dir.write("lib/last.c", "more");
+    assert_eq!(world.show(&checkout.remove(&rescue()).unwrap().unwrap(), "lib/last.c"), "more");
+    world.bare.fsck();
+}

@@ -29,7 +29,7 @@ fn tracked_files_are_taken_as_they_are_now_and_the_source_is_only_read() {
     assert_eq!(world.source.fingerprint(), before);
     world.source.git("add -u");
     assert_eq!(world.bare.git("rev-parse main^{tree}"), world.source.git("write-tree"));
-    assert_eq!(world.issues, []);
+    assert_eq!(paths_of(&world.issues), ["untracked"]);
     world.bare.fsck();
 }
 
@@ -89,7 +89,7 @@ fn the_source_may_be_a_subfolder_of_a_linked_worktree() {
         seed_of(source.sub("linked/app").write("untracked", ""))
     });
     assert_eq!(world.files("main"), ["inside"]);
-    assert_eq!(paths_of(&world.issues), [".env"]);
+    assert_eq!(paths_of(&world.issues), [".env", "untracked"]);
 }
 
 #[test]
@@ -158,4 +158,22 @@ fn many_files_arrive_as_one_pack() {
     assert!(world.bare.git("count-objects -v").contains("packs: 1\n"));
     world.bare.fsck();
     assert_eq!(world.checkout("ann").1.read("d0/f399"), "399");
+}
+
+#[test]
+fn a_subfolders_checkouts_ignore_what_its_repository_ignores_there() {
+    let world = World::seeded(|source| {
+        let top = "__pycache__/\n*.log\n/top\n/a/pkg/built\n/*/p?g/out/\n\
+            **/pkg/deep\na/**/gen\nb/pkg/x\n";
+        source.write(".gitignore", top).write("a/.gitignore", "!keep.log\n/pkg/near\n");
+        source.write("a/pkg/m.py", "").init().write(".git/info/exclude", "private\n");
+        seed_of(source.sub("a/pkg").write("old.log", ""))
+    });
+    assert_eq!(world.issues, []);
+    let ignored = ["__pycache__/m", "a.log", "built", "out/o", "deep", "d/gen", "near", "private"];
+    let delivered = ["d/built", "keep.log", "m.py", "top", "x"];
+    let work = world.commit("ann", |dir| {
+        ignored.iter().chain(&delivered).fold(dir, |dir, path| dir.write(path, "1"))
+    });
+    assert_eq!(world.files(&work), delivered);
 }

@@ -97,16 +97,20 @@ fn the_users_line_endings_stay_unless_the_run_changed_them() {
 }
 
 #[test]
-fn a_smudged_lfs_file_changes_only_if_the_run_changed_its_content() {
+fn the_content_of_an_lfs_file_is_never_replaced_by_what_a_run_made_of_its_pointer() {
+    let files = ["deleted.bin", "edited.bin", "kept.bin", "replaced.bin"];
     let world = World::seeded(|source| {
         source.write(".gitattributes", "*.bin filter=lfs");
-        source
-            .write("kept.bin", lfs_pointer("big"))
-            .write("replaced.bin", lfs_pointer("big"))
-            .init();
-        seed_of(source.write("kept.bin", "big").write("replaced.bin", "big"))
+        files.iter().fold(source, |dir, path| dir.write(path, lfs_pointer("big"))).init();
+        seed_of(files.iter().fold(source, |dir, path| dir.write(path, "big")))
     });
-    let work = world.commit("ann", |dir| dir.chmod("kept.bin", 0o755).write("replaced.bin", "new"));
-    write_back(&world, &work);
-    assert_eq!([world.source.read("kept.bin"), world.source.read("replaced.bin")], ["big", "new"]);
+    let work = world.commit("ann", |dir| {
+        dir.chmod("kept.bin", 0o755).write("replaced.bin", "new").delete("deleted.bin");
+        dir.write("edited.bin", lfs_pointer("big") + "appended\n")
+    });
+    let run = |skipped| world.repository.write_back(&world.first, &work, skipped, &world.source.0);
+    let changed = ["deleted.bin", "edited.bin", "replaced.bin"];
+    assert_eq!(paths_of(&run(&[]).unwrap().unwrap_err()), changed);
+    assert_eq!(listed(&run(&changed).unwrap().unwrap()), ["modified kept.bin"]);
+    assert_eq!(files.map(|path| world.source.read(path)), ["big"; 4]);
 }

@@ -29,7 +29,10 @@ fn a_source_is_taken_as_it_is_now_without_its_secrets_and_is_never_written() {
     world.write("flow/workflow.json", solo(&script).to_string());
 
     let ran = world.sarctl(&["--json", "run", "flow", "-r", "x", "--source", "workspace"]);
-    let run = ran.exits(0).says(".env.local").json()["id"].as_str().unwrap().to_owned();
+    let run = ran.exits(0).says(".env.local").says("untracked: left out").json()["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert_eq!(world.lines("../out/seen"), [".git", "blob", "link", "run.sh", "shared"]);
     assert_eq!(world.lines("shared"), ["edited"]);
 
@@ -125,4 +128,50 @@ fn a_reopened_run_makes_its_checkouts_again_and_writes_back_only_what_is_new() {
     world.wait(&run, 0);
 
     assert_eq!(world.lines("shared"), ["start", "turn", "turn"]);
+}
+
+#[test]
+fn a_conflict_that_the_user_has_merged_by_hand_is_settled_by_keeping_it() {
+    let world = world();
+    world.write("workspace/mine", "user\n");
+    let gate = world.gate("../out/gate");
+    let run = world.start_run(&solo(&format!(
+        "read _ < $OUT/gate; echo agent | tee shared mine new; {DELIVER}"
+    )));
+    let held = gate.arrival();
+    world.write("workspace/shared", "both\n");
+    drop(held);
+
+    world.sarctl(&["wait", &run]).exits(3).says("--keep");
+    world.sarctl(&["sync", &run, "--keep", "shared"]).exits(1).says("mine").says("--keep");
+    world.sarctl(&["sync", &run, "--keep", "shared", "--keep", "mine"]).exits(0);
+    world.wait(&run, 0);
+    world.sarctl(&["sync", &run]).exits(0);
+    assert_eq!(
+        ["shared", "mine", "new"].map(|it| world.lines(it)),
+        [["both"], ["user"], ["agent"]]
+    );
+}
+
+#[test]
+fn only_what_sar_has_put_in_its_folders_is_kept_from_the_user() {
+    let world = world();
+    let theirs = ["agent-memory/store.py", "user_inputs/form.py"];
+    for path in theirs {
+        world.write(&format!("workspace/{path}"), "user\n");
+    }
+    git(&world.path("workspace"), &["add", "."]);
+    world.write("given.txt", "input\n");
+    let script = format!(
+        "mkdir -p agent-memory/a; echo more | tee -a agent-memory/a/Memory.md agent-memory/*.py user_inputs/*; {DELIVER}"
+    );
+    world.write("flow/workflow.json", solo(&script).to_string());
+    let start = ["run", "flow", "-r", "x", "--workspace", "workspace", "--input", "given.txt"];
+    let run = world.json(&start)["id"].as_str().unwrap().to_owned();
+
+    assert_eq!(theirs.map(|path| world.lines(path)), [["user", "more"]; 2]);
+    assert!(!world.path("workspace/agent-memory/a").exists());
+    let diff = world.json(&["diff", &run]);
+    assert_eq!(diff["changes"].as_array().unwrap().len(), 2);
+    assert_eq!(diff["patch"].as_str().unwrap().matches("diff --git").count(), 2);
 }

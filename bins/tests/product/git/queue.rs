@@ -160,3 +160,47 @@ fn twenty_agents_share_one_copy_of_the_objects() {
     assert_eq!(world.lines("../out/sizes"), vec!["1048576"; 20]);
     assert!(world.lines("../out/own").iter().all(|bytes| bytes.parse::<u32>().unwrap() < 200_000));
 }
+
+#[test]
+fn a_setups_changes_are_nobodys_and_its_folders_take_work() {
+    let world = world();
+    let mut workflow = solo(&format!("echo 42 > results/table.csv; {DELIVER}"));
+    workflow["git"]["setup"] =
+        json!(["sh", "-c", "mkdir -p results; touch results/.keep; echo locked >> shared"]);
+    workflow["git"]["check"] = json!(["sh", "-c", r#"s=$(git status --porcelain) && [ -z "$s" ]"#]);
+    let run = world.start_run(&workflow);
+    world.wait(&run, 0);
+
+    assert_eq!(world.turns(&run), ["a", "main"]);
+    assert_eq!(world.sarctl(&["diff", &run, "--name-only"]).stdout.lines().count(), 1);
+    assert_eq!(world.lines("results/table.csv"), ["42"]);
+}
+
+#[test]
+fn pushed_work_that_main_lacks_is_listed_when_the_run_ends() {
+    let world = world();
+    let mut workflow = solo(&format!("echo x > new; {DELIVER}; true"));
+    workflow["git"]["check"] = json!(["false"]);
+    let run = world.start_run(&workflow);
+    let status = world.wait(&run, 0);
+
+    let branch =
+        format!("refs/heads/{}", world.json(&["prs", &run])[0]["branch"].as_str().unwrap());
+    assert_eq!(status["git"]["rescued"], json!([branch]));
+    world.sarctl(&["status", &run]).says(&branch);
+}
+
+#[test]
+fn a_file_in_a_submodules_folder_is_a_gap_and_is_saved() {
+    let world = world();
+    world.write("workspace/lib/a.c", "");
+    let entry = format!("160000,{},lib", "1".repeat(40));
+    git(&world.path("workspace"), &["update-index", "--add", "--cacheinfo", &entry]);
+    let run = world
+        .start_run(&solo(&format!("cat >> $OUT/inboxes; echo fix > lib/new.c; {DELIVER}; true")));
+    let status = world.wait(&run, 0);
+
+    assert!(world.lines("../out/calls").join("").contains("lib/new.c"));
+    assert!(world.lines("../out/inboxes").join("").contains("Move or delete lib/new.c"));
+    assert_eq!(git(&repository(&status), &["show", "refs/rescued/a:lib/new.c"]), "fix");
+}

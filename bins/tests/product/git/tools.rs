@@ -168,3 +168,34 @@ fn a_delivery_whose_turn_is_stopped_is_finished_once_and_found_by_the_next_attem
     assert_eq!(world.turns(&run), ["a", "a", "main"]);
     assert_eq!((world.events(&run, "pull.request.opened").len(), world.lines("new").len()), (1, 1));
 }
+
+#[test]
+fn following_the_hint_for_a_stale_head_keeps_the_work_of_others() {
+    let world = world();
+    let stale = format!(
+        r#"git reset -q --hard HEAD^; echo b > b.txt; {DELIVER}
+        $(grep -o '`git [^`]*' $OUT/calls | head -1 | cut -c2-) && {DELIVER}"#
+    );
+    let first = format!("echo a > a.txt; {DELIVER}");
+    world.wait(&world.start_run(&with_git(chain(&[("a", &first), ("b", &stale)], COMPLETE))), 0);
+
+    assert_eq!([world.lines("a.txt"), world.lines("b.txt")], [["a"], ["b"]]);
+}
+
+#[test]
+fn markers_that_plain_git_has_left_are_not_published() {
+    let world = world();
+    let run = world.start_run(&solo(&format!(
+        r#"{CALL}
+        echo a > shared; git stash -q; echo b > shared; git commit -qam B; git stash pop; git add -A
+        call deliver '{{"message": "Marked"}}'
+        call git_push
+        echo both > shared; {DELIVER}"#
+    )));
+    world.wait(&run, 0);
+
+    let outcomes = outcomes(&world);
+    assert_eq!(statuses(&outcomes), ["conflict"; 2]);
+    assert!(outcomes[0]["error"]["hint"].to_string().contains("conflict-marker-size"));
+    assert_eq!(world.lines("shared"), ["both"]);
+}

@@ -19,7 +19,8 @@ type Outcome = Result<GitOutcome, Fault>;
 
 pub async fn status(tree: Tree, call: Call, Nothing {}: Nothing) -> Outcome {
     let outcome = Desk::of(tree, &call)?.outcome("clean").await?;
-    let is_clean = outcome.checkout.as_ref().is_some_and(|checkout| checkout.is_clean());
+    let is_clean =
+        outcome.checkout.as_ref().is_some_and(|it| it.is_clean() && it.in_submodules.is_empty());
     Ok(if is_clean { outcome } else { GitOutcome { status: "changed".into(), ..outcome } })
 }
 

@@ -110,6 +110,7 @@ impl Desk {
             state.staged.truncate(LISTED_PATHS);
             state.unstaged.truncate(LISTED_PATHS);
             state.conflicts.truncate(LISTED_PATHS);
+            state.in_submodules.truncate(LISTED_PATHS);
             let plain = outcome(&status, task, work, git_delivery);
             Ok(GitOutcome { conflicts: state.conflicts.clone(), checkout: Some(state), ..plain })
         })

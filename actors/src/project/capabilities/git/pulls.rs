@@ -187,15 +187,20 @@ impl Desk {
     /// Puts HEAD on the task's branch. Returns it, and whether the target lacks it.
     async fn publish(&self) -> Result<(CommitId, bool), Fault> {
         self.with(|checkout, repository, work| {
-            let (target, name, head) = (work.deliverable()?, branch_ref(&work.branch), checkout.publish()?);
+            let (target, name, head) =
+                (work.deliverable()?, branch_ref(&work.branch), checkout.publish()?);
             let earlier = repository.head(&name)?;
             let floor = earlier.as_ref().unwrap_or(&work.base);
             if !repository.holds(&head, floor)? {
-                let hint = format!("History is never rewritten here. Run `git reset --soft {floor}`, and commit again.");
+                let hint = format!(
+                    "History is never rewritten here. Run `git merge {floor}`, and try again."
+                );
                 return Err(Fault::conflict(format!("HEAD does not descend from {floor}"), hint));
             }
-            let is_new = !repository.holds(&tip(repository, target)?, &head)?;
+            let target = tip(repository, target)?;
+            let is_new = !repository.holds(&target, &head)?;
             if is_new {
+                checkout.check_markers(&head, &[floor.clone(), target])?;
                 repository.move_ref(&name, earlier.as_ref(), &head)?;
             }
             Ok((head, is_new))
@@ -211,7 +216,7 @@ impl Desk {
             Some(PullState::Merged(_)) => return Ok(work),
             Some(PullState::Conflicted(paths)) => Fault::conflict(
                 format!("your work conflicts with {target} in {}", join(paths)),
-                "Call git_prepare_conflict, resolve the marked files, and deliver again.",
+                "Call git_prepare_conflict, resolve the conflicts, and deliver again.",
             ),
             Some(PullState::CheckFailed(log)) => Fault::conflict(
                 format!("the check fails on your work merged with {target}. {log}"),
