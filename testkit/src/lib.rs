@@ -1,5 +1,6 @@
 //! Tools for testing SAR from outside. They panic when something is amiss.
 
+pub mod clusters;
 pub mod crash;
 pub mod experiments;
 mod faulty_disk;
