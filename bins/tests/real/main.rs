@@ -1,6 +1,7 @@
 //! Tests against real programs. `.ci/real` installs those and runs these in a sealed environment.
 #![allow(clippy::unwrap_used)]
 
+mod clusters;
 mod collaboration;
 mod conformance;
 mod devices;

@@ -68,7 +68,23 @@ impl Ray {
 
     /// Waits for the job's end, and then does to it what a restart of the head does to all.
     pub fn forget(&self, id: &str) {
-        self.site.await_that("a job is deleted", || self.request(Method::DELETE, id, None).is_ok());
+        // If it is deleted while Ray still watches it, it comes back as failed.
+        let events = self.site.path("ray/session_latest/logs/events/event_JOBS.log");
+        self.site.await_that("Ray has done with a job", || {
+            fs::read_to_string(&events)
+                .is_ok_and(|all| all.contains(&format!("Completed a ray job {id} ")))
+        });
+        self.request(Method::DELETE, id, None).unwrap();
+    }
+
+    pub fn await_end(&self, id: &str) {
+        let has_ended = |job: &Value| job["submission_id"] == id && !job["end_time"].is_null();
+        self.site.await_that("a job ends", || self.jobs().iter().any(has_ended));
+    }
+
+    pub fn await_forgotten(&self, id: &str) {
+        let is_forgotten = || self.jobs().iter().all(|job| job["submission_id"] != id);
+        self.site.await_that("Ray forgets a job", is_forgotten);
     }
 
     fn request(&self, method: Method, path: &str, body: Option<Value>) -> reqwest::Result<String> {
