@@ -6,12 +6,17 @@ use sar_actors::{
     experiment::backend::Backend,
     session::process::{Allocator, Processes},
 };
-use sar_jobs::{Local, LocalOptions, Polled, Slurm, SlurmAllocations, SlurmOptions};
+use sar_jobs::{
+    Inspire, InspireOptions, Local, LocalOptions, Polled, Ray, RayOptions, Slurm, SlurmAllocations,
+    SlurmOptions,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum BackendKind {
     Local,
     Slurm,
+    Ray,
+    Inspire,
 }
 
 #[derive(Clone, Debug)]
@@ -20,14 +25,16 @@ pub struct Backends {
     pub allowed: Vec<BackendKind>,
     pub local: LocalOptions,
     pub slurm: SlurmOptions,
+    pub ray: RayOptions,
+    pub inspire: InspireOptions,
     /// `HOST:PORT`, where the keepers of placed Agents reach this daemon.
     pub cluster_listen: Option<String>,
 }
 
 impl Default for Backends {
     fn default() -> Self {
-        let (local, slurm, cluster_listen) = Default::default();
-        Self { allowed: vec![BackendKind::Local], local, slurm, cluster_listen }
+        let (local, slurm, ray, inspire, cluster_listen) = Default::default();
+        Self { allowed: vec![BackendKind::Local], local, slurm, ray, inspire, cluster_listen }
     }
 }
 
@@ -50,6 +57,8 @@ impl Backends {
                     processes: processes?.clone(),
                     options: self.slurm.clone(),
                 })),
+                BackendKind::Ray => Arc::new(Polled::new(Ray::new(self.ray.clone()))),
+                BackendKind::Inspire => Arc::new(Polled::new(Inspire::new(self.inspire.clone()))),
             };
             Some((format!("{kind:?}").to_lowercase(), backend))
         });

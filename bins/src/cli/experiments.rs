@@ -84,7 +84,7 @@ pub async fn execute(context: &Context, arguments: ExperimentArguments) -> Resul
 
 fn row(experiment: &Experiment, metrics: &[String]) -> [String; 6] {
     let state = match (experiment.exit_code, &experiment.outage) {
-        (Some(code @ (..0 | 1..)), _) => format!("{} ({code})", experiment.state),
+        (Some(code), _) if code != 0 => format!("{} ({code})", experiment.state),
         (_, Some(_)) => format!("{} (cannot be watched)", experiment.state),
         _ => experiment.state.to_string(),
     };

@@ -1,7 +1,9 @@
 //! The options of `sard` for experiments and placement.
 
+use std::path::{PathBuf, absolute};
+
 use clap::Args;
-use sar_jobs::{LocalOptions, SlurmOptions};
+use sar_jobs::{InspireOptions, LocalOptions, RayOptions, SlurmOptions};
 
 use crate::{BackendKind, Backends};
 
@@ -30,6 +32,22 @@ pub struct BackendArguments {
     /// Where Agents that are placed on Slurm reach this daemon, by TLS
     #[arg(long, value_name = "HOST:PORT", env = "SAR_CLUSTER_LISTEN")]
     cluster_listen: Option<String>,
+    /// Ray's dashboard
+    #[arg(long, value_name = "URL", env = "SAR_RAY_URL", default_value = "http://127.0.0.1:8265")]
+    ray_url: String,
+    #[arg(long, value_name = "FILE", env = "SAR_RAY_TOKEN_FILE", value_parser = |path: &str| absolute(path))]
+    ray_token_file: Option<PathBuf>,
+    #[arg(long, value_name = "PROGRAM", env = "SAR_INSPIRE_BIN", default_value = "inspire")]
+    inspire_bin: PathBuf,
+    #[arg(long, value_name = "NAME", env = "SAR_INSPIRE_PROJECTS", value_delimiter = ',')]
+    inspire_projects: Vec<String>,
+    #[arg(long, value_name = "NAME", env = "SAR_INSPIRE_GROUPS", value_delimiter = ',')]
+    inspire_groups: Vec<String>,
+    #[arg(long, value_name = "NAME", env = "SAR_INSPIRE_WORKSPACE")]
+    inspire_workspace: Option<String>,
+    /// The image of jobs that name none
+    #[arg(long, value_name = "NAME", env = "SAR_INSPIRE_IMAGE")]
+    inspire_image: Option<String>,
 }
 
 impl From<BackendArguments> for Backends {
@@ -42,6 +60,14 @@ impl From<BackendArguments> for Backends {
             slurm: SlurmOptions {
                 partitions: given.slurm_partitions,
                 accounts: given.slurm_accounts,
+            },
+            ray: RayOptions { url: given.ray_url, token_file: given.ray_token_file },
+            inspire: InspireOptions {
+                program: given.inspire_bin,
+                projects: given.inspire_projects,
+                groups: given.inspire_groups,
+                workspace: given.inspire_workspace,
+                image: given.inspire_image,
             },
             cluster_listen: given.cluster_listen,
         }

@@ -55,19 +55,28 @@ mod inspire {
 #[ignore = "needs the inspire program: run .ci/real"]
 fn the_sii_tools_register_defer_and_read() {
     let (inspire, world) = inspire::lab();
-    let workspace = inspire.variables().into_iter().find(|it| it.0 == "SAR_INSPIRE_WORKSPACE").unwrap().1;
+    let workspace =
+        inspire.variables().into_iter().find(|it| it.0 == "SAR_INSPIRE_WORKSPACE").unwrap().1;
     let name = inspire.start_foreign("echo trained");
     let register = json!({"request_id": "r", "kind": "job", "name": name, "workspace": workspace});
     let status = json!({"args": ["job", "status", name, "--workspace", workspace]});
     let first = format!(
         r#"sarctl call sii_register_experiment '{register}'; sarctl call sii_defer_task '{{"experiment_ids": ["exp-1"], "context": "Mind this."}}'"#
     );
-    let later = format!("for tool in sii_get_task_context sii_read_knowledge; do sarctl call $tool; done > read; sarctl call sii_command '{status}' >> read");
+    let later = format!(
+        "for tool in sii_get_task_context sii_read_knowledge; do sarctl call $tool; done > read; sarctl call sii_command '{status}' >> read"
+    );
     world.wait(&world.start_run(&experimenter(&first, &later)), 0);
 
     let (result, read) = (&inboxes(&world)[1]["experiments"][0], world.lines("read"));
-    assert!(result["state"] == "succeeded" && result["log_tail"].to_string().contains("trained"), "{result}");
-    assert!(read[0].contains("Mind this.") && read[1].contains("sii_") && read[2].contains("SUCCEEDED"), "{read:?}");
+    assert!(
+        result["state"] == "succeeded" && result["log_tail"].to_string().contains("trained"),
+        "{result}"
+    );
+    assert!(
+        read[0].contains("Mind this.") && read[1].contains("sii_") && read[2].contains("SUCCEEDED"),
+        "{read:?}"
+    );
 }
 
 #[test]
@@ -75,7 +84,10 @@ fn the_sii_tools_register_defer_and_read() {
 fn a_job_whose_submission_sard_did_not_survive_and_that_slurm_has_forgotten_has_its_exit_code() {
     let (slurm, mut world) = on_slurm();
     let (gate, path) = (world.gate("sbatch"), env::var("PATH").unwrap());
-    let stop = format!("case $* in *test-only*) ;; *) read _ < {};; esac", world.path("workspace/sbatch").display());
+    let stop = format!(
+        "case $* in *test-only*) ;; *) read _ < {};; esac",
+        world.path("workspace/sbatch").display()
+    );
     world.write("bin/sbatch", format!("#!/bin/sh\n{stop}\nPATH='{path}' sbatch \"$@\" > /dev/null\ncode=$?\n{stop}\nexit $code"));
     fs::set_permissions(world.path("bin/sbatch"), fs::Permissions::from_mode(0o755)).unwrap();
     world.set_env("PATH", format!("{}:{path}", world.path("bin").display()));
@@ -107,12 +119,17 @@ fn a_job_whose_submission_sard_did_not_survive_and_that_slurm_has_forgotten_has_
 fn a_registered_job_is_followed_through_an_outage_and_an_impossible_one_fails_at_once() {
     let (slurm, world) = on_slurm();
     let gate = world.gate("gate");
-    let name = slurm.start_foreign(&format!("read _ < {}; exit 5", world.path("workspace/gate").display()));
+    let name = slurm
+        .start_foreign(&format!("read _ < {}; exit 5", world.path("workspace/gate").display()));
     let huge = json!({"request_id": "huge", "command": ["true"], "resources": {"cpus": 999}});
     let register = json!({"request_id": "foreign", "name": name});
-    let first = format!("sarctl call experiment_submit '{huge}'; sarctl call experiment_register '{register}'");
+    let first = format!(
+        "sarctl call experiment_submit '{huge}'; sarctl call experiment_register '{register}'"
+    );
     let run = world.start_run(&experimenter(&first, "true"));
-    ["experiment.ended", "experiment.started"].iter().for_each(|kind| world.await_event(&run, kind));
+    ["experiment.ended", "experiment.started"]
+        .iter()
+        .for_each(|kind| world.await_event(&run, kind));
     slurm.stop_controller();
     world.await_event(&run, "experiment.outage");
     world.sarctl(&["status", &run]).exits(0).says("cannot be watched");
@@ -121,7 +138,11 @@ fn a_registered_job_is_followed_through_an_outage_and_an_impossible_one_fails_at
     world.wait(&run, 0);
 
     let results = &inboxes(&world)[1]["experiments"];
-    assert_eq!((&results[0]["state"], &results[1]["exit_code"]), (&json!("failed"), &json!(5)), "{results:#}");
+    assert_eq!(
+        (&results[0]["state"], &results[1]["exit_code"]),
+        (&json!("failed"), &json!(5)),
+        "{results:#}"
+    );
 }
 
 #[test]
@@ -129,8 +150,13 @@ fn a_registered_job_is_followed_through_an_outage_and_an_impossible_one_fails_at
 fn the_search_example_runs_on_slurm_by_one_setting() {
     let (_slurm, world) = on_slurm();
     let run = world.json(&["run", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/search")]);
-    let best = &world.json(&["experiments", run["id"].as_str().unwrap(), "--sort", "accuracy", "--desc"])[0];
-    assert!(best["backend"] == "slurm" && best["metrics"]["accuracy"].as_f64() > Some(0.85), "{best}");
+    let best =
+        &world.json(&["experiments", run["id"].as_str().unwrap(), "--sort", "accuracy", "--desc"])
+            [0];
+    assert!(
+        best["backend"] == "slurm" && best["metrics"]["accuracy"].as_f64() > Some(0.85),
+        "{best}"
+    );
 }
 
 #[test]
@@ -138,16 +164,23 @@ fn the_search_example_runs_on_slurm_by_one_setting() {
 fn placed_agents_complete_through_a_restart_and_a_cancelled_allocation_and_leave_no_job() {
     let model = ScriptedModel::start(|request| {
         let inbox = request.inbox();
-        let note = shell("echo main $SLURM_JOB_ID >> jobs; touch ../outside; [ -e held ] || { touch held; read _ < gate; }");
+        let note = shell(
+            "echo main $SLURM_JOB_ID >> jobs; touch ../outside; [ -e held ] || { touch held; read _ < gate; }",
+        );
         let route = Reply::Control("route_to_agent", json!({"target": "a", "assignment": "Go."}));
-        request.next_of(&[note, if inbox["wake"]["reason"] == "initial" { route } else { complete() }, say()])
+        request.next_of(&[
+            note,
+            if inbox["wake"]["reason"] == "initial" { route } else { complete() },
+            say(),
+        ])
     });
     let (slurm, mut world) = on_slurm();
     world.start_daemon();
     world.add_gateway("g", &model, "responses");
     let gate = world.gate("gate");
     let mut workflow = graph(&["main => a", "a => main"], "main");
-    let script = "echo a $SLURM_JOB_ID >> jobs; echo $$ > pid; read _ < gate; sarctl call finish_task";
+    let script =
+        "echo a $SLURM_JOB_ID >> jobs; echo $$ > pid; read _ < gate; sarctl call finish_task";
     workflow["agents"] = json!({"main": {"placement": {"cpus": 2}, "skills": []}, "a": {"placement": {}, "command": ["sh", "-c", script]}});
     let run = world.start_run(&workflow);
 
@@ -167,8 +200,15 @@ fn placed_agents_complete_through_a_restart_and_a_cancelled_allocation_and_leave
     world.wait(&run, 0);
 
     assert_eq!(world.lines("jobs"), ["main 1", "a 2", "a 3", "main 1"]);
-    assert!(world.events(&run, "invocation.failed")[0]["message"].to_string().contains("the cluster ended its job"));
-    assert_eq!((slurm.active_jobs().len(), world.children().len(), world.path("outside").exists()), (0, 0, false));
+    assert!(
+        world.events(&run, "invocation.failed")[0]["message"]
+            .to_string()
+            .contains("the cluster ended its job")
+    );
+    assert_eq!(
+        (slurm.active_jobs().len(), world.children().len(), world.path("outside").exists()),
+        (0, 0, false)
+    );
 }
 
 #[test]
@@ -190,21 +230,37 @@ fn an_agent_that_waits_in_slurms_queue_can_be_cancelled() {
 fn a_waiting_agent_has_no_process_makes_no_request_and_wakes_in_its_conversation() {
     for harness in ["codex", "claude-code"] {
         let model = ScriptedModel::start(|request| {
-            let defer = Reply::Control("experiment_defer", json!({"experiment_ids": ["exp-1"], "context": "Later."}));
+            let defer = Reply::Control(
+                "experiment_defer",
+                json!({"experiment_ids": ["exp-1"], "context": "Later."}),
+            );
             request.next_of(&match request.inbox()["attempt"].as_u64() {
-                Some(1) => vec![Reply::Control("experiment_submit", job("train", "read _ < gate; echo 42")), defer, say()],
+                Some(1) => vec![
+                    Reply::Control("experiment_submit", job("train", "read _ < gate; echo 42")),
+                    defer,
+                    say(),
+                ],
                 _ => vec![say()],
             })
         });
         let world = Subject::named(harness).world(&model, &[]);
         let gate = world.gate("gate");
         let mut workflow = experimenter("", "");
-        workflow["agents"]["a"] = json!({"harness": harness, "experimentMcp": true, "sessionPersistence": true});
+        workflow["agents"]["a"] =
+            json!({"harness": harness, "experimentMcp": true, "sessionPersistence": true});
         let run = world.start_run(&workflow);
         world.await_event(&run, "agent.deferred");
         let held = gate.arrival();
-        world.keepers().iter().filter(|it| !it.argv[1].contains("job-keepers")).for_each(Process::await_exit);
-        assert_eq!((world.children().len(), model.requests().len()), (2, 3), "the job and its keeper");
+        world
+            .keepers()
+            .iter()
+            .filter(|it| !it.argv[1].contains("job-keepers"))
+            .for_each(Process::await_exit);
+        assert_eq!(
+            (world.children().len(), model.requests().len()),
+            (2, 3),
+            "the job and its keeper"
+        );
         drop(held);
         world.wait(&run, 0);
 

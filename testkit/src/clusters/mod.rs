@@ -5,4 +5,4 @@ mod ray;
 mod site;
 mod slurm;
 
-pub use self::{inspire::InspireStandIn, ray::Ray, slurm::Slurm};
+pub use self::{inspire::InspireStandIn, ray::Ray, site::free_port, slurm::Slurm};
