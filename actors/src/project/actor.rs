@@ -1,17 +1,16 @@
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
 use sar_protocols::{Fault, Name, RunId, Timestamp, TurnId, api::Usage};
 use sar_runtime::{
     Durable, blocking,
     supervisor::{ActorId, Address, Child, Reply, Supervised, Timer, answer},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Action, Command, Decision, Findings, Halt, HaltKind, Run,
     crew::Crew,
     decide::{artifacts_to_verify, decide, dispatch},
+    inspections::Inspections,
     runs::{self, Circumstances, Request},
     state::Stage,
 };
@@ -19,7 +18,7 @@ use crate::{
     experiment::{ExperimentId, Watch},
     identity::ActingTurn,
     lease::{LeaseActor, LeaseMessage, Workspace},
-    repository::{self, Report, Store, Workshop},
+    repository::{Report, Store, Workshop},
     services::Services,
     session::{Ending, TurnReport},
 };
@@ -27,14 +26,6 @@ use crate::{
 const WORKSPACE_RETRY: Duration = Duration::from_secs(1);
 
 type Reading = Box<dyn FnOnce(&Run, Circumstances) + Send>;
-
-enum Inspection {
-    /// For its pull request to leave the queue.
-    Waiting(TurnReport),
-    Running {
-        _task: AbortOnDropHandle<()>,
-    },
-}
 
 pub enum ProjectMessage {
     Command(Box<Command>, Request),
@@ -74,8 +65,7 @@ pub struct Project {
     watch: Watch,
     /// For a run with Git.
     workshop: Option<Workshop>,
-    /// The turns that have ended, and whose ends are not journalled yet.
-    inspections: HashMap<TurnId, Inspection>,
+    inspections: Inspections,
     lease: Child<LeaseMessage>,
     has_workspace: bool,
     workspace_retry: Option<Timer>,
@@ -163,7 +153,7 @@ impl Supervised for Project {
             ProjectMessage::TurnEnded(turn, report)
                 if self.workshop.is_some() && matches!(report.ending, Ending::Completed { .. }) =>
             {
-                self.inspections.entry(turn).or_insert(Inspection::Waiting(report));
+                self.inspections.add(turn, report)
             }
             ProjectMessage::TurnEnded(turn, report) => {
                 let findings = Findings {
@@ -173,7 +163,6 @@ impl Supervised for Project {
                 return self.step(Some(Command::EndTurn { turn, report, findings })).await;
             }
             ProjectMessage::Inspected(turn, inspected) => {
-                self.inspections.remove(&turn);
                 let (report, findings) = *inspected;
                 return self
                     .step(Some(Command::EndTurn { turn, report, findings: findings? }))
@@ -284,35 +273,12 @@ impl Project {
             && !run.experiments.is_cancelling();
         if let Some(workshop) = &mut self.workshop {
             workshop.direct(run, is_dismissed);
+            self.inspections.begin_those_due(run, workshop.store(), &self.myself);
         }
         if is_dismissed && (self.workshop.is_none() || run.repository.is_wrapped_up) {
             return self.retire().await;
         }
-        self.inspect_ended_turns();
         self.halt_if_given_up().await
-    }
-
-    /// Reading a large checkout takes a while, so it is done beside the Project.
-    fn inspect_ended_turns(&mut self) {
-        let (run, Some(workshop)) = (self.run.state(), &self.workshop) else { return };
-        self.inspections.retain(|turn, _| run.open_turns.contains_key(turn));
-        for (&turn, inspection) in &mut self.inspections {
-            let open = &run.open_turns[&turn];
-            let work =
-                run.agents[&open.agent].task().and_then(|task| run.repository.work.get(&task.id));
-            let work = work.filter(|work| work.is_settled() || run.stage != Stage::Open);
-            let (Inspection::Waiting(report), Some(work)) = (&*inspection, work) else { continue };
-            let inspected =
-                repository::inspect(workshop.store().clone(), work.clone(), open.artifacts.clone());
-            let (myself, report) = (self.myself.clone(), report.clone());
-            let task = tokio::spawn(async move {
-                let findings = AssertUnwindSafe(inspected).catch_unwind().await;
-                let findings = findings
-                    .unwrap_or_else(|_| Err(Fault::unavailable("reading a checkout panicked")));
-                myself.tell(ProjectMessage::Inspected(turn, Box::new((report, findings))));
-            });
-            *inspection = Inspection::Running { _task: AbortOnDropHandle::new(task) };
-        }
     }
 
     /// Returns whether the workspace has just become this run's.

@@ -9,6 +9,7 @@ mod describe;
 mod event;
 mod group;
 mod inbox;
+mod inspections;
 mod runs;
 mod spec;
 mod spending;

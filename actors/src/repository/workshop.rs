@@ -64,13 +64,13 @@ impl Workshop {
     /// What is to be journalled of a chore's report.
     pub fn hear(&mut self, report: Report) -> Option<Command> {
         let (chore, outcome) = match report {
-            Report::Progress(chore, event) => return Some(Command::Record(chore, event)),
+            Report::Progress(chore, event) => return Some(Command::Record(Box::new(chore), event)),
             Report::Ended(chore, outcome) => (chore, outcome),
         };
         match outcome {
             Ok(event) => {
                 self.benches.remove(&chore.job.bench());
-                event.map(|event| Command::Record(chore, event))
+                event.map(|event| Command::Record(Box::new(chore), event))
             }
             Err(fault) => {
                 self.benches.entry(chore.job.bench()).and_modify(|occupant| occupant.task = None);

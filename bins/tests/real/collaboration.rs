@@ -2,7 +2,7 @@
 
 use sar_testkit::{
     Finished,
-    forge::{LOGIN, TestForge},
+    forge::{LOGIN, TestForge, git},
     graphs::{Group, grouped},
     model::{Reply, ScriptedModel},
 };
@@ -60,8 +60,8 @@ fn all_four_harnesses_work_side_by_side_and_deliver_to_gitea() {
     let status = world.wait(&run, 0);
 
     let api = |path: &str| gitea.api("GET", &format!("repos/{LOGIN}/four{path}"), None).unwrap();
-    let (pulls, commits) = (api("/pulls?state=all"), api("/commits").to_string());
-    assert_eq!(Vec::from_iter(pulls.as_array().unwrap().iter().map(|it| &it["merged"])), [true; 5]);
+    assert!((1..=5).all(|number| api(&format!("/pulls/{number}"))["merged"] == true));
+    let commits = git(status["git"]["path"].as_str().unwrap().as_ref(), &["log", "main"]);
     assert_eq!(
         (&api("")["private"], &api("/branches/main")["commit"]["id"]),
         (&json!(true), &status["git"]["main"])

@@ -106,7 +106,9 @@ fn a_job_whose_submission_sard_did_not_survive_and_that_slurm_has_forgotten_has_
     let second = gate.arrival();
     world.kill_daemon();
     drop((orphan, second, ran.arrival()));
-    ["1", "2"].iter().for_each(|id| slurm.await_forgotten(id));
+    // `sbatch --test-only` uses up an id too.
+    (1..=4).for_each(|id| slurm.await_forgotten(&id.to_string()));
+    assert!(!slurm.run("squeue", &["--states=all"]).contains("sar-"));
     world.start_daemon();
     world.wait(&run, 0);
 
@@ -199,7 +201,13 @@ fn placed_agents_complete_through_a_restart_and_a_cancelled_allocation_and_leave
     world.start_daemon();
     world.wait(&run, 0);
 
-    assert_eq!(world.lines("jobs"), ["main 1", "a 2", "a 3", "main 1"]);
+    let [main, first, second, resident] = &world.lines("jobs")[..] else {
+        panic!("not four turns")
+    };
+    assert!(
+        main == resident && main != "main" && first != second,
+        "{main} {first} {second} {resident}"
+    );
     assert!(
         world.events(&run, "invocation.failed")[0]["message"]
             .to_string()

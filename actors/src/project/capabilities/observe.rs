@@ -4,7 +4,7 @@ use sar_protocols::{
     Code, Fault, OrFault, RunId, Timestamp,
     api::{
         EventPage, LogPage, Nothing, ReadEvents, ReadLogs, ReadRunArtifact, RunRef, RunStatus,
-        Runs, WaitForRun,
+        Runs, Status, WaitForRun,
         control::{ArtifactSlice, ReadArtifact},
     },
     text::{clip, suggest},
@@ -130,7 +130,7 @@ async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
     let (mut status, circumstances) = inspected.await?;
     // A cancelled run stays live for the experiments that it was told to keep.
     status.settled = !is_live && status.summary.status.is_finished()
-        || status.summary.status == sar_protocols::api::Status::Cancelled;
+        || status.summary.status == Status::Cancelled;
     if circumstances.waits_for_workspace {
         status.phase = "workspace-busy".into();
     }

@@ -89,7 +89,7 @@ pub enum Command {
         fence: Fence,
         step: Step,
     },
-    Record(Chore, RepositoryEvent),
+    Record(Box<Chore>, RepositoryEvent),
     WrittenBack(CommitId),
 
     Experiment {
