@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use sar_protocols::{
-    Code, Fault,
+    Code, Fault, TurnId,
     api::experiments::{ExperimentState, Resources},
 };
 use serde::{Deserialize, Serialize};
@@ -142,6 +142,9 @@ impl Outcome {
 }
 
 impl Job {
+    /// The id of its process, if a keeper runs it.
+    pub const PROCESS: TurnId = TurnId(0);
+
     /// Its stdout and stderr. The job can write there only through those.
     pub fn log(&self) -> PathBuf {
         self.dir.join("log")

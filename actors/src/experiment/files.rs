@@ -37,9 +37,15 @@ pub fn read_metrics(dir: &Path, since: Timestamp) -> Result<Option<Map<String, V
             Err(fault) if fault.code == Code::NotFound => return Ok(None),
             read => read?,
         };
-    // As YAML, which takes the NaN and Infinity that Python writes into JSON.
-    let parsed = (modified_at >= since).then(|| serde_saphyr::from_slice(&content));
-    parsed
-        .transpose()
-        .map_err(|_| Fault::invalid(format!("{METRICS_FILE} is not a JSON object"), ""))
+    // YAML takes the NaN and Infinity that Python writes into JSON.
+    let parse = || {
+        serde_json::from_slice(&content)
+            .or_else(|error| serde_saphyr::from_slice(&content).map_err(|_| error))
+    };
+    (modified_at >= since).then(parse).transpose().map_err(|error| {
+        Fault::invalid(
+            format!("{METRICS_FILE} is not a JSON object: {error}"),
+            "Write one with json.dump.",
+        )
+    })
 }

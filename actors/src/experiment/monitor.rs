@@ -21,13 +21,11 @@ use super::{
 use crate::{
     project::{Command, ProjectMessage, RunSpec},
     services::Services,
-    session::{Purpose, Seat},
+    session::{Purpose, Seat, process::Processes},
 };
 
 const LOG_TAIL_BYTES: u64 = 2048;
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(500);
-/// A file's time is coarser than the journal's.
-const CLOCK_TICK_MS: u64 = 10;
 
 /// What the journal now says of the job.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -48,6 +46,7 @@ pub struct Monitor {
     myself: Address<MonitorMessage>,
     reporter: Reporter,
     backend: Arc<dyn Backend>,
+    processes: Option<Arc<dyn Processes>>,
     job: Arc<Job>,
     orders: Orders,
     cancel: CancellationToken,
@@ -68,6 +67,7 @@ impl Supervised for Monitor {
         (services, project, id, backend, job, orders): Self::Arguments,
     ) -> Result<Self, Fault> {
         let (backend, job) = (services.ports.backend(Some(&backend))?.1.clone(), Arc::new(job));
+        let processes = services.ports.processes.clone();
         let (reporter, cancel) = (Reporter(project, id), CancellationToken::new());
         if orders.should_cancel {
             cancel.cancel();
@@ -83,7 +83,17 @@ impl Supervised for Monitor {
             address.tell(MonitorMessage::Ended(outcome.unwrap_or_else(panicked)));
         });
         let _following = AbortOnDropHandle::new(task);
-        Ok(Self { myself, reporter, backend, job, orders, cancel, time_limit: None, _following })
+        Ok(Self {
+            myself,
+            reporter,
+            backend,
+            processes,
+            job,
+            orders,
+            cancel,
+            time_limit: None,
+            _following,
+        })
     }
 
     async fn handle(&mut self, message: MonitorMessage) -> Result<(), Fault> {
@@ -117,23 +127,26 @@ impl Monitor {
             outcome = Outcome::because(ExperimentState::TimedOut, "it ran for its timeout_seconds");
         }
         let (fetched, job) = (self.backend.fetch_log(&self.job).await, self.job.clone());
+        let processes = self.processes.clone();
         blocking(move || {
             let tail = fetched.and_then(|()| read_log(&job.log(), None, LOG_TAIL_BYTES));
             let log_tail =
                 tail.map_or_else(|fault| format!("[No log: {fault}]"), |tail| tail.text).into();
             let metrics = match (read_metrics(&job.output_dir(), Timestamp(0)), alone_since) {
-                (Ok(None), Some(since)) => {
-                    read_metrics(&job.seat.workspace(), Timestamp(since.0 - CLOCK_TICK_MS))
-                }
+                (Ok(None), Some(since)) => read_metrics(&job.seat.workspace(), since),
                 (own, _) => own,
             };
             if let Err(fault) = &metrics {
-                outcome.detail.get_or_insert_with(|| fault.message.clone());
+                outcome.detail = Some(
+                    Vec::from_iter(outcome.detail.into_iter().chain([fault.message.clone()]))
+                        .join("; "),
+                );
             }
             ExperimentEvent::Ended {
                 outcome,
                 metrics: metrics.ok().flatten().unwrap_or_default(),
                 log_tail,
+                span: processes.and_then(|processes| processes.span(&job.seat, Job::PROCESS)),
             }
         })
         .await

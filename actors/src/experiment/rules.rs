@@ -2,7 +2,7 @@
 
 use sar_protocols::{
     Code, Fault, Name, TaskId,
-    api::experiments::{Defer, ExperimentState},
+    api::experiments::{Defer, Experiment, ExperimentState},
     text::{clip, join},
 };
 use sar_runtime::Draft;
@@ -104,7 +104,9 @@ pub fn cancel_all(run: &mut Draft<Run>) {
 
 /// Stops waiting for cancellations, which a cluster that is gone would never confirm.
 pub fn give_up_cancelling(run: &mut Draft<Run>) {
-    let wanted = run.experiments.unfinished().filter(|(_, entry)| entry.is_cancel_wanted);
+    let is_remote = |view: &Experiment| view.native_id.is_some() || view.outage.is_some();
+    let wanted =
+        run.experiments.unfinished().filter(|(_, it)| it.is_cancel_wanted && is_remote(&it.view));
     for id in Vec::from_iter(wanted.map(|(id, _)| *id)) {
         emit(run, id, ExperimentEvent::Released);
     }
@@ -131,8 +133,10 @@ pub fn record(run: &mut Draft<Run>, id: ExperimentId, event: ExperimentEvent) {
 }
 
 pub fn check_defer(run: &Run, agent: &Name, defer: &Defer) -> Result<(), Fault> {
+    let mut has_news = false;
     for text in &defer.experiment_ids {
         let entry = ExperimentId::parse(text).and_then(|id| run.experiments.live.get(&id));
+        has_news |= entry.is_some_and(|entry| entry.news == News::Unseen);
         if entry.is_none_or(|entry| entry.view.agent != *agent) {
             let message =
                 format!("`{}` is not an experiment that you can wait for", clip(text, 80));
@@ -143,7 +147,27 @@ pub fn check_defer(run: &Run, agent: &Name, defer: &Defer) -> Result<(), Fault> 
             ));
         }
     }
-    Ok(())
+    has_news.then_some(()).ok_or_else(|| {
+        Fault::conflict(
+            "they have all ended, and you have been given their results",
+            "Go on with your task. experiment_get shows them again.",
+        )
+    })
+}
+
+/// Completing would cancel a job whose task was set aside, with its hours of work.
+pub fn require_none_needed(run: &Run) -> Result<(), Fault> {
+    match run
+        .experiments
+        .unfinished()
+        .find(|(_, it)| it.view.required_for_task && !it.is_cancel_wanted)
+    {
+        Some((id, Entry { view, .. })) => Err(Fault::conflict(
+            format!("{id} of {} has not ended", view.agent),
+            format!("Have {} wait for it or cancel it.", view.agent),
+        )),
+        None => Ok(()),
+    }
 }
 
 pub fn require_results(run: &Run, task: TaskId) -> Result<(), Fault> {

@@ -31,7 +31,7 @@ pub struct Entry {
     pub fingerprint: String,
     pub granted_gpus: Option<Vec<String>>,
     pub is_cancel_wanted: bool,
-    /// Another has run beside it, so a `metrics.json` in the workspace may not be its own.
+    /// Another has been under way with it, so a `metrics.json` in the workspace may not be its own.
     pub had_company: bool,
     pub news: News,
 }
@@ -56,6 +56,8 @@ pub enum ExperimentEvent {
         outcome: Outcome,
         metrics: Map<String, Value>,
         log_tail: Text,
+        /// Its start and its end, if a keeper has seen them.
+        span: Option<[Timestamp; 2]>,
     },
     Shown,
     /// It may go on, but nobody watches it any more.
@@ -104,18 +106,15 @@ impl Experiments {
     pub fn apply(&mut self, id: ExperimentId, event: &ExperimentEvent, at: Timestamp) {
         match event {
             ExperimentEvent::Submitted(entry) => {
+                let mut entry = *entry.clone();
+                for other in self.live.values_mut().filter(|it| !it.view.state.is_final()) {
+                    (other.had_company, entry.had_company) = (true, true);
+                }
                 self.last = id;
-                self.live.insert(id, *entry.clone());
+                self.live.insert(id, entry);
             }
             ExperimentEvent::Released => drop(self.live.remove(&id)),
             event => self.live.get_mut(&id).into_iter().for_each(|entry| entry.apply(event, at)),
-        }
-        if *event == ExperimentEvent::Progressed(Progress::Running) {
-            let running =
-                self.live.values_mut().filter(|it| it.view.state == ExperimentState::Running);
-            if let together @ [_, _, ..] = &mut running.collect::<Vec<_>>()[..] {
-                together.iter_mut().for_each(|entry| entry.had_company = true);
-            }
         }
     }
 
@@ -156,11 +155,12 @@ impl Entry {
             }
             ExperimentEvent::Progressed(Progress::Outage(cause)) => view.outage = cause,
             ExperimentEvent::CancelRequested => self.is_cancel_wanted = true,
-            ExperimentEvent::Ended { outcome, metrics, log_tail } => {
+            ExperimentEvent::Ended { outcome, metrics, log_tail, span } => {
                 (view.state, view.exit_code, view.detail) =
                     (outcome.state, outcome.exit_code, outcome.detail);
                 (view.metrics, view.log_tail) = (metrics, log_tail);
-                (view.ended_at, view.outage) = (Some(at), None);
+                view.started_at = span.map(|[start, _]| start).or(view.started_at);
+                (view.ended_at, view.outage) = (Some(span.map_or(at, |[_, end]| end)), None);
             }
             ExperimentEvent::Shown => self.news = News::Shown,
             ExperimentEvent::Released => view.detail = Some("It is no longer watched.".into()),

@@ -91,6 +91,6 @@ fn orders(Entry { view, is_cancel_wanted, had_company, .. }: &Entry) -> Orders {
     Orders {
         should_cancel: *is_cancel_wanted,
         deadline: view.started_at.zip(limit).map(|(start, limit)| start + limit),
-        alone_since: view.started_at.filter(|_| !had_company).map(|_| view.submitted_at),
+        alone_since: (!had_company).then_some(view.submitted_at),
     }
 }

@@ -146,7 +146,9 @@ impl Hand {
             Exit::Code(0) => return Ok(Verdict::Passed),
             Exit::Lost | Exit::Abandoned | Exit::Evicted => return Ok(Verdict::Lost),
             Exit::Stopped if self.called_off.is_cancelled() => return Ok(Verdict::Lost),
-            Exit::Stopped => format!("was stopped after {} s, git.timeoutSeconds", limit.as_secs()),
+            Exit::Stopped | Exit::Overdue => {
+                format!("was stopped after {} s, git.timeoutSeconds", limit.as_secs())
+            }
             Exit::Code(code) => format!("exited with {code}"),
             Exit::Signal(signal) => format!("was killed by signal {signal}"),
             Exit::NeverStarted(why) => format!("could not start: {why}"),

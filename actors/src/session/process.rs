@@ -1,9 +1,9 @@
 //! The port through which a harness runs programs that outlive the daemon.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use async_trait::async_trait;
-use sar_protocols::{Fault, TurnId, api::experiments::Resources};
+use sar_protocols::{Fault, Timestamp, TurnId, api::experiments::Resources};
 use serde::{Deserialize, Serialize};
 
 use super::Seat;
@@ -36,6 +36,9 @@ pub trait Processes: Send + Sync {
     /// Ends and forgets all the Agent's processes but `keep`.
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault>;
 
+    /// When a process that has ended began and ended.
+    fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]>;
+
     /// Gives the script with which another machine that shares this storage launches the process.
     /// However often that is run, the process runs once.
     fn stage(&self, seat: &Seat, id: TurnId, launch: Launch) -> Result<String, Fault>;
@@ -58,8 +61,8 @@ pub trait Allocator: Send + Sync {
         resources: &Resources,
     ) -> Result<Result<(), String>, Fault>;
 
-    /// Returns when there is no such job, and none of its processes.
-    async fn ended(&self, name: &str);
+    /// Returns when there is no such job, and none of its processes, and whether it has failed by itself.
+    async fn ended(&self, name: &str) -> bool;
 
     /// Has `ended` look again soon.
     fn expect_an_end(&self);
@@ -81,6 +84,8 @@ pub struct Launch {
     pub relay: bool,
     /// A file that takes its stdout and stderr, in place of frames. Its stdin is then empty.
     pub log: Option<PathBuf>,
+    /// The keeper holds it to this, also while the daemon is away.
+    pub time_limit: Option<Duration>,
 }
 
 #[async_trait]
@@ -125,4 +130,6 @@ pub enum Exit {
     Lost,
     /// Its cluster has ended the job that it ran in.
     Evicted,
+    /// It was ended at its time limit.
+    Overdue,
 }

@@ -8,7 +8,7 @@ use sar_actors::{
 use sar_protocols::api::{SendMode, experiments::Experiment};
 use serde_json::{Value, json};
 
-use crate::simulation::{Simulation, decision, graph, route_to};
+use crate::simulation::{Simulation, complete, decision, graph, route_to};
 
 /// `a` has submitted two, and deferred with these arguments.
 fn waiting(defer: Value) -> Simulation {
@@ -38,6 +38,7 @@ fn end(run: &mut Simulation, id: u64) -> String {
         outcome: Outcome::exited(0),
         metrics: Default::default(),
         log_tail: "".into(),
+        span: None,
     };
     run.command(Command::Monitored(ExperimentId(id), ended)).running()
 }
@@ -54,6 +55,7 @@ fn the_agent_wakes_when_the_last_has_ended_and_hears_again_if_that_turn_fails() 
 
     run.fail(FailureKind::Failed);
     assert_eq!(news(&run), ["one", "two"]);
+    assert!(run.stage(decision(Decision::Defer, json!({"experiment_ids": ["exp-1"]}))).is_err());
     assert_eq!((run.finish().running(), run.run.experiments.live.len()), ("b".into(), 0));
 }
 
@@ -79,4 +81,7 @@ fn main_can_wake_the_waiting_worker_or_end_its_task_and_the_jobs_go_on() {
 
     assert_eq!(run.finish().send(SendMode::Wait).finish_with(route_to("b")).running(), "b");
     assert_eq!((news(&run), run.run.experiments.is_cancelling()), (vec!["one", "two"], false));
+    assert!(
+        run.finish().stage(complete()).unwrap_err().message.contains("exp-1 of a has not ended")
+    );
 }

@@ -78,7 +78,7 @@ impl Stderr {
                 FailureKind::Failed,
                 format!("{program} was killed by signal {signal}{said}"),
             ),
-            Exit::Stopped => Ending::stopped(),
+            Exit::Stopped | Exit::Overdue => Ending::stopped(),
             Exit::Abandoned => {
                 Ending::failed(FailureKind::CutOff, "it was ended because sard stayed away")
             }

@@ -1,5 +1,7 @@
 //! What the backends share whose jobs run under a keeper.
 
+use std::time::Duration;
+
 use sar_actors::{
     experiment::backend::{Job, Outcome, Plan, Work},
     session::{
@@ -7,10 +9,7 @@ use sar_actors::{
         process::{Exit, Launch, Processes},
     },
 };
-use sar_protocols::{Code, Fault, TurnId, api::experiments::ExperimentState, workflow::Permission};
-
-/// A job's seat has only this one.
-pub const PROCESS: TurnId = TurnId(0);
+use sar_protocols::{Code, Fault, api::experiments::ExperimentState, workflow::Permission};
 
 pub fn admit(seat: &Seat, plan: &Plan) -> Result<(), Fault> {
     if plan.resources.image.is_some() || plan.completion_file.is_some() {
@@ -35,7 +34,13 @@ pub fn admit(seat: &Seat, plan: &Plan) -> Result<(), Fault> {
 
 pub fn launch(job: &Job) -> Launch {
     let argv = if let Work::Command(argv) = &job.plan.work { argv.clone() } else { Vec::new() };
-    Launch { argv, env: job.variables(), log: Some(job.log()), ..Launch::default() }
+    Launch {
+        argv,
+        env: job.variables(),
+        log: Some(job.log()),
+        time_limit: job.plan.resources.timeout_seconds.map(Duration::from_secs),
+        ..Launch::default()
+    }
 }
 
 pub fn outcome(exit: Exit) -> Outcome {
@@ -44,6 +49,7 @@ pub fn outcome(exit: Exit) -> Outcome {
         Exit::Code(code) => Outcome::exited(code),
         Exit::Signal(signal) => Outcome::because(Killed, format!("by signal {signal}")),
         Exit::Evicted => Outcome::because(Killed, "its cluster ended it"),
+        Exit::Overdue => Outcome::because(TimedOut, "it ran for its timeout_seconds"),
         Exit::Stopped => Outcome::because(Cancelled, "on request"),
         Exit::NeverStarted(why) => Outcome::because(Failed, why),
         Exit::Lost | Exit::Abandoned => {

@@ -18,10 +18,7 @@ use sar_protocols::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    allowed,
-    kept::{self, PROCESS},
-};
+use crate::{allowed, kept};
 
 #[derive(Clone, Debug)]
 pub struct LocalOptions {
@@ -103,7 +100,7 @@ impl Local {
         cancel: &CancellationToken,
         journal: &dyn Record,
     ) -> Result<Outcome, Fault> {
-        let mut process = match self.processes.find(&job.seat, PROCESS, 0).await? {
+        let mut process = match self.processes.find(&job.seat, Job::PROCESS, 0).await? {
             Some(process) => process,
             None => {
                 let Some(gpus) = cancel.run_until_cancelled(self.share_of(job)).await else {
@@ -112,7 +109,7 @@ impl Local {
                 let mut launch = kept::launch(job);
                 launch.env.push(("CUDA_VISIBLE_DEVICES".into(), gpus.join(",")));
                 journal.record(Progress::Granted { gpus }).await?;
-                self.processes.launch(&job.seat, PROCESS, launch).await?
+                self.processes.launch(&job.seat, Job::PROCESS, launch).await?
             }
         };
         journal.record(Progress::Running).await?;

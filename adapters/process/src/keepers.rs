@@ -13,7 +13,7 @@ use sar_actors::session::{
     Purpose, Seat,
     process::{Allocator, Exit, Launch, Process, Processes},
 };
-use sar_protocols::{Code, Fault, OrFault, TurnId, workflow::Permission};
+use sar_protocols::{Code, Fault, OrFault, Timestamp, TurnId, workflow::Permission};
 use sar_runtime::{DataDir, Secrets, files};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -188,6 +188,7 @@ impl Keepers {
             token: self.token(seat, id),
             grace,
             log: launch.log,
+            time_limit: launch.time_limit,
             is_job: false,
             uplink: None,
         }
@@ -299,6 +300,10 @@ impl Processes for Keepers {
         Ok(())
     }
 
+    fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]> {
+        SpoolReader::span(&keeper_dir(seat, id))
+    }
+
     fn stage(&self, seat: &Seat, id: TurnId, launch: Launch) -> Result<String, Fault> {
         let spec = Spec { is_job: true, ..self.spec(seat, id, launch) };
         let staged = self
@@ -308,7 +313,7 @@ impl Processes for Keepers {
     }
 
     fn exit_of_staged(&self, seat: &Seat, id: TurnId) -> Result<Option<Exit>, Fault> {
-        SpoolReader::exit(&keeper_dir(seat, id)).or_fault("read a keeper's spool")
+        staging::exit(&keeper_dir(seat, id)).or_fault("read a keeper's spool")
     }
 }
 

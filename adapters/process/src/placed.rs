@@ -4,7 +4,10 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,7 @@ use crate::{
     links::Links,
     protocol::{self, Request},
     spool::SpoolReader,
+    staging,
 };
 
 /// Empty if the cluster has taken the job, and else its refusal.
@@ -59,7 +63,7 @@ impl Allocation {
         let (job, told) = (self.clone(), signals.clone());
         let task = tokio::spawn(async move {
             tokio::select! {
-                () = job.cluster.ended(&job.name) => {}
+                has_failed = job.cluster.ended(&job.name) => told.has_failed.store(has_failed, Ordering::Relaxed),
                 () = job.talk(to_send, &told) => {}
                 () = job.cancel_when_told(&told) => {}
             }
@@ -125,6 +129,7 @@ struct Signals {
     news: Notify,
     stopping: CancellationToken,
     ended: CancellationToken,
+    has_failed: AtomicBool,
 }
 
 pub struct Placed {
@@ -182,7 +187,16 @@ impl Process for Placed {
                 Some(Frame::Exit(exit)) => return Ok(self.ending(exit)),
                 Some(frame) => return Ok(frame),
                 None if has_ended => {
-                    let exit = SpoolReader::exit(&self.dir).or_fault("read a keeper's spool")?;
+                    let exit = staging::exit(&self.dir).or_fault("read a keeper's spool")?;
+                    let unstarted = || {
+                        Exit::NeverStarted(
+                            "its keeper did not start; the node must share the data directory"
+                                .into(),
+                        )
+                    };
+                    let exit = exit.or_else(|| {
+                        self.signals.has_failed.load(Ordering::Relaxed).then(unstarted)
+                    });
                     return Ok(self.ending(exit.unwrap_or(Exit::Evicted)));
                 }
                 None => {}

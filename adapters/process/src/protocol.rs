@@ -34,6 +34,8 @@ pub struct Spec {
     pub grace: Duration,
     #[serde(default)]
     pub log: Option<PathBuf>,
+    #[serde(default)]
+    pub time_limit: Option<Duration>,
     /// It is a cluster's job, perhaps on another machine.
     #[serde(default)]
     pub is_job: bool,

@@ -9,10 +9,11 @@ use std::{
     io::{self, BufReader, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::Path,
-    time::Duration,
+    time::{Duration, UNIX_EPOCH},
 };
 
 use sar_actors::session::process::{Exit, Frame};
+use sar_protocols::Timestamp;
 
 use crate::{protocol, tree::Marker};
 
@@ -111,6 +112,19 @@ impl SpoolReader {
             }
         }
         Ok(spool.header()?.map(Header::unrecorded_exit))
+    }
+
+    /// The file is made just before the process starts, and last written when it has ended.
+    pub fn span(dir: &Path) -> Option<[Timestamp; 2]> {
+        let spool = Self::open(dir, 0).ok()??;
+        let file = spool
+            .header()
+            .ok()?
+            .filter(|it| it.has_ended)
+            .and(spool.file.get_ref().metadata().ok())?;
+        let [start, end] = [file.created(), file.modified()]
+            .map(|time| time.ok()?.duration_since(UNIX_EPOCH).ok());
+        Some([start?, end?].map(|age| Timestamp(0) + age))
     }
 
     /// When there is none, this reader keeps any late one out for as long as it is open.

@@ -2,11 +2,14 @@
 
 use std::{fs, io, path::Path};
 
+use sar_actors::session::process::Exit;
+use sar_protocols::Fault;
 use sar_runtime::files;
 
 use crate::{
     CLIENT_NAME, Helper, KEEPER_NAME,
     protocol::{self, Spec},
+    spool::SpoolReader,
 };
 
 const SPEC: &str = "spec";
@@ -27,4 +30,15 @@ pub fn stage(dir: &Path, helper: &Helper, spec: &Spec) -> io::Result<String> {
     Ok(format!(
         "#!/bin/sh\nexec {dir}/{KEEPER_NAME} {dir} < {dir}/{SPEC} >> {dir}/{COMPLAINTS} 2>&1\n"
     ))
+}
+
+/// Once the script no longer runs. `None` if it has left no trace.
+pub fn exit(dir: &Path) -> io::Result<Option<Exit>> {
+    let complaint = || {
+        let said = fs::read(dir.join(COMPLAINTS)).ok().filter(|said| !said.is_empty())?;
+        let why = protocol::read::<Fault>(&*said)
+            .map_or_else(|_| String::from_utf8_lossy(&said).trim().into(), |it| it.message);
+        Some(Exit::NeverStarted(why))
+    };
+    Ok(SpoolReader::exit(dir)?.or_else(complaint))
 }

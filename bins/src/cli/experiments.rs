@@ -94,6 +94,8 @@ fn row(experiment: &Experiment, metrics: &[String]) -> [String; 6] {
     let figures = metrics
         .iter()
         .filter_map(|key| Some(one_line(&format!("{key}={}", experiment.metrics.get(key)?), 40)));
+    let figures = figures
+        .chain(experiment.detail.iter().map(|detail| format!("({})", one_line(detail, 100))));
     let (name, figures) =
         (one_line(&experiment.request_id, 40), Vec::from_iter(figures).join("  "));
     [

@@ -207,3 +207,49 @@ fn a_placement_needs_a_daemon_with_a_cluster() {
     fs::write(world.path("flow/workflow.json"), workflow.to_string()).unwrap();
     world.sarctl(&["run", "flow", "-r", "x"]).exits(2).says("--cluster-listen");
 }
+
+#[test]
+fn jobs_that_take_turns_never_get_each_others_metrics() {
+    let mut world = world();
+    world.set_env("SAR_JOB_CPUS", "1");
+    let gate = world.gate("gate");
+    let seeded = r#"echo '{"seed": 123456789012345678901234567890, "acc": 1}' > $SAR_EXPERIMENT_DIR/metrics.json"#;
+    let jobs = [
+        job("shared", r#"read _ < gate; echo '{"acc": 9}' > metrics.json"#),
+        job("none", "exit 1"),
+        job("own", seeded),
+    ];
+    let run = run_jobs(&world, &jobs);
+    world.await_event(&run, "agent.deferred");
+    drop(gate.arrival());
+    world.wait(&run, 0);
+
+    assert_eq!(
+        column(&column(&world.json(&["experiments", &run]), "metrics"), "acc"),
+        json!([null, null, 1])
+    );
+}
+
+#[test]
+fn the_time_limit_holds_while_sard_is_away() {
+    let mut world = world();
+    world.start_daemon();
+    let (gate, mut hangs) =
+        (world.gate("gate"), job("hangs", "echo $PPID > keeper; read _ < gate"));
+    hangs["resources"] = json!({"timeout_seconds": 3});
+    let run = run_jobs(&world, &[hangs]);
+    let _held = gate.arrival();
+    let keeper = Process::of(world.lines("keeper")[0].parse().unwrap()).unwrap();
+    world.kill_daemon();
+    keeper.await_exit();
+    let seen_dead = json!(sar_protocols::Timestamp::now());
+    world.start_daemon();
+    world.wait(&run, 0);
+
+    let result = &world.json(&["experiments", &run])[0];
+    assert!(
+        result["state"] == "timed_out"
+            && result["ended_at"].as_u64().unwrap() <= seen_dead.as_u64().unwrap(),
+        "{result}"
+    );
+}

@@ -1,6 +1,7 @@
 //! SAR's benchmarks; docs/performance.md has the method.
-//! `sar-bench [REPEATS [steps|turns|proxy|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
+//! `sar-bench [REPEATS [steps|turns|proxy|delivery|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
 
+mod delivery;
 mod experiments;
 mod proxy;
 mod turns;
@@ -21,10 +22,11 @@ const RUNS: u64 = 64;
 const SHORT_RUN: u64 = 100;
 
 type Suite = fn() -> Vec<(&'static str, f64)>;
-const SUITES: [(&str, Suite); 4] = [
+const SUITES: [(&str, Suite); 5] = [
     ("steps", || [&one_run_then_a_crash()[..], &many_runs()].concat()),
     ("turns", || [&turns::warm_turns()[..], &turns::command_turns()].concat()),
     ("proxy", proxy::proxied_requests),
+    ("delivery", delivery::one_file),
     ("experiments", || [&experiments::waiting()[..], &experiments::wakes()].concat()),
 ];
 

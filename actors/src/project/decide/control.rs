@@ -263,6 +263,7 @@ fn check_route(run: &Run, task: &Task, route: &RouteToAgent) -> Result<(), Fault
 }
 
 fn check_completion(run: &Run, open: &OpenTurn, altered: &[String]) -> Result<(), Fault> {
+    experiments::require_none_needed(run)?;
     let artifacts = run.artifacts_with(open);
     let Some(display) = display_of(run, open) else {
         let unselected = Fault::conflict(

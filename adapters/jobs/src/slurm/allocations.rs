@@ -13,8 +13,8 @@ use crate::{Setback, poller::Poller};
 
 pub struct SlurmAllocations {
     options: SlurmOptions,
-    /// By name, whether a job is active.
-    poller: Poller<String, bool>,
+    /// By name, nothing while a job is active, and then whether it has failed.
+    poller: Poller<String, Option<bool>>,
 }
 
 impl SlurmAllocations {
@@ -24,7 +24,11 @@ impl SlurmAllocations {
                 let jobs = queue?.by_name;
                 Ok(names
                     .iter()
-                    .map(|name| jobs.get(name).is_some_and(|rows| rows.iter().any(Row::is_active)))
+                    .map(|name| {
+                        let rows = jobs.get(name).map_or(&[][..], Vec::as_slice);
+                        (!rows.iter().any(Row::is_active))
+                            .then(|| rows.iter().any(|row| row.state == "FAILED"))
+                    })
                     .collect())
             });
             answers.boxed()
@@ -58,13 +62,10 @@ impl Allocator for SlurmAllocations {
         }
     }
 
-    async fn ended(&self, name: &str) {
-        // The poller lasts as long as this does, so the watch cannot fail.
-        let _ = self
-            .poller
-            .watch(name.into())
-            .wait_for(|is_active| *is_active == Some(Ok(false)))
-            .await;
+    async fn ended(&self, name: &str) -> bool {
+        let mut answers = self.poller.watch(name.into());
+        let ended = answers.wait_for(|answer| matches!(answer, Some(Ok(Some(_))))).await;
+        ended.is_ok_and(|answer| *answer == Some(Ok(Some(true))))
     }
 
     fn expect_an_end(&self) {

@@ -20,10 +20,7 @@ use sar_protocols::{
 
 pub use self::allocations::SlurmAllocations;
 use self::commands::{Queue, Row};
-use crate::{
-    Cluster, Setback, Sighting, Stage, allowed,
-    kept::{self, PROCESS},
-};
+use crate::{Cluster, Setback, Sighting, Stage, allowed, kept};
 
 /// In each list the first is the default. An empty one leaves the choice to Slurm.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +54,7 @@ impl Cluster for Slurm {
     }
 
     async fn submit(&self, job: &Job) -> Result<(), Setback> {
-        let script = self.processes.stage(&job.seat, PROCESS, kept::launch(job));
+        let script = self.processes.stage(&job.seat, Job::PROCESS, kept::launch(job));
         commands::submit(
             &job.name,
             &script.map_err(|fault| Setback::Outage(fault.message))?,
@@ -104,7 +101,7 @@ impl Slurm {
             return Ok(seen(if has_begun { Stage::Running } else { Stage::Queued }));
         }
         let verdict = rows.iter().find_map(verdict);
-        let outcome = match (self.processes.exit_of_staged(&job.seat, PROCESS)?, verdict) {
+        let outcome = match (self.processes.exit_of_staged(&job.seat, Job::PROCESS)?, verdict) {
             (Some(Exit::Code(0)), _) => Outcome::exited(0),
             (_, Some(verdict)) => verdict,
             (Some(exit), None) => kept::outcome(exit),

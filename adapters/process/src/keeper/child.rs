@@ -120,11 +120,15 @@ impl Kept {
     pub fn watch(
         mut self,
         hub: &Hub,
-        grace: Duration,
+        &Spec { grace, time_limit, .. }: &Spec,
         eviction: Option<Eviction>,
     ) -> io::Result<Exit> {
+        let began = Instant::now();
+        let time_left =
+            || time_limit.map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()));
         let exit = loop {
-            let patience = grace.saturating_sub(hub.unattended_for()).min(REAP_EVERY);
+            let patience =
+                grace.saturating_sub(hub.unattended_for()).min(REAP_EVERY).min(time_left());
             let is_told_to_stop =
                 self.wait_for(&[hub.stop_requested.as_fd(), self.exited.as_fd()], patience)?;
             self.spool_output(hub);
@@ -142,6 +146,7 @@ impl Kept {
                 }
                 None if is_told_to_stop => break Exit::Stopped,
                 None if hub.unattended_for() >= grace => break Exit::Abandoned,
+                None if time_left().is_zero() => break Exit::Overdue,
                 None => {}
             }
         };

@@ -99,7 +99,7 @@ fn keep(dir: &Path) -> io::Result<u8> {
                 .for_each(|it| hub.serve(it, spec.token.clone(), child.take_stdin()));
             uplink.iter().try_for_each(|uplink| uplink.serve(hub.clone()))?;
             relay.into_iter().for_each(relay::Relay::serve);
-            child.watch(&hub, spec.grace, eviction)?
+            child.watch(&hub, &spec, eviction)?
         }
         Err(reason) => Exit::NeverStarted(reason),
     };
