@@ -1,6 +1,6 @@
 //! Requests to models.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, future::poll_fn, task::Poll, time::Duration};
 
 use axum::{
     Json,
@@ -9,7 +9,7 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use sar_actors::traffic::{Outcome, Route, Ticket};
 use sar_protocols::{
     api::{Protocol, Usage},
@@ -38,6 +38,7 @@ const PATHS: [(&str, Protocol); 5] = [
 ];
 /// While a long call is being gathered, the client hears this often that the stream is alive.
 const PULSE: Duration = Duration::from_secs(5);
+const TRIES_FOR_A_CHUNK: usize = 2;
 /// Chunks that have come together go on together, up to this size.
 const BATCH_BYTES: usize = 64 << 10;
 
@@ -180,7 +181,7 @@ impl Exchange {
             let (relay, began) = (&mut exchange.relay, Instant::now());
             let is_first = relay.content_bytes() == 0;
             while relay.ending().is_none() && relay.output_bytes() < BATCH_BYTES {
-                let chunk = match chunks.next().now_or_never() {
+                let chunk = match next_at_hand(&mut chunks).await {
                     Some(chunk) => chunk,
                     None if relay.output_bytes() > 0 => break,
                     None => tokio::select! {
@@ -308,4 +309,19 @@ fn unversioned(path: &str) -> &str {
 fn no_such_path() -> Trouble {
     let paths = join(PATHS.map(|(path, _)| path));
     Trouble { status: 404, ..Trouble::invalid(format!("the proxy serves only {paths} and models")) }
+}
+
+/// The connection's task hands over one chunk at a time, even of many that have come together. Letting
+/// it run before giving up saves a write to the client for each of them.
+async fn next_at_hand(chunks: &mut Redacted) -> Option<Option<<Redacted as Stream>::Item>> {
+    let mut tries = 0..TRIES_FOR_A_CHUNK;
+    poll_fn(|context| match chunks.poll_next_unpin(context) {
+        Poll::Pending if tries.next().is_some() => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+        Poll::Pending => Poll::Ready(None),
+        Poll::Ready(chunk) => Poll::Ready(Some(chunk)),
+    })
+    .await
 }

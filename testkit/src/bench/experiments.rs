@@ -32,6 +32,7 @@ pub fn waiting() -> [(&'static str, f64); 2] {
             threads.filter_map(|it| fs::read_to_string(it.unwrap().path().join("schedstat")).ok());
         each.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum::<f64>()
     };
+    let idle_mib = resident_mib();
     let run = run_jobs(
         &world,
         &Vec::from_iter((0..WAITING).map(|n| job(&n.to_string(), "exec sleep 600"))),
@@ -45,7 +46,7 @@ pub fn waiting() -> [(&'static str, f64); 2] {
     let share = (busy_seconds() - before) / began.elapsed().as_secs_f64();
     let figures = [
         ("1,000 waiting: % of a core", share * 100.0),
-        ("1,000 waiting: all of sard, MiB", resident_mib()),
+        ("1,000 waiting: growth of sard, MiB", resident_mib() - idle_mib),
     ];
     world.json(&["cancel", &run]);
     world.wait(&run, 4);
