@@ -2,6 +2,7 @@
 //! rules, the actor that performs the effects, its ports and its capabilities.
 
 pub mod agent;
+mod effect;
 pub mod experiment;
 mod identity;
 pub mod lease;

@@ -1,10 +1,9 @@
 //! One unfinished job's actor. It follows the job at its backend, and holds it to its time limit.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
-use sar_protocols::{Code, Fault, OrFault, Timestamp, api::experiments::ExperimentState};
+use sar_protocols::{Fault, OrFault, Timestamp, api::experiments::ExperimentState};
 use sar_runtime::{
     blocking,
     files::create_private_dir,
@@ -19,6 +18,7 @@ use super::{
     files::{read_log, read_metrics},
 };
 use crate::{
+    effect,
     project::{Command, ProjectMessage, RunSpec},
     services::Services,
     session::{Purpose, Seat, process::Processes},
@@ -75,14 +75,9 @@ impl Supervised for Monitor {
         let following =
             follow(services, backend.clone(), job.clone(), cancel.clone(), reporter.clone());
         let address = myself.clone();
-        let task = tokio::spawn(async move {
-            let outcome = AssertUnwindSafe(following).catch_unwind().await;
-            let panicked = |_| {
-                Err(Fault::new(Code::HandlerError, "the backend panicked", "See private/sard.log."))
-            };
-            address.tell(MonitorMessage::Ended(outcome.unwrap_or_else(panicked)));
+        let _following = effect::spawn("the backend", following, move |outcome| {
+            address.tell(MonitorMessage::Ended(outcome))
         });
-        let _following = AbortOnDropHandle::new(task);
         Ok(Self {
             myself,
             reporter,

@@ -1,15 +1,15 @@
 //! The turns of a run with Git that have ended, and whose checkouts must be read before their ends
 //! are journalled. That takes a while in a large one, so it is done beside the Project.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe};
+use std::collections::HashMap;
 
-use futures_util::FutureExt;
-use sar_protocols::{Fault, TurnId};
+use sar_protocols::TurnId;
 use sar_runtime::supervisor::Address;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ProjectMessage, Run, state::Stage};
 use crate::{
+    effect,
     repository::{self, Store},
     session::TurnReport,
 };
@@ -41,13 +41,10 @@ impl Inspections {
             let inspected =
                 repository::inspect(store.clone(), work.clone(), open.artifacts.clone());
             let (project, report) = (project.clone(), report.clone());
-            let task = tokio::spawn(async move {
-                let findings = AssertUnwindSafe(inspected).catch_unwind().await;
-                let findings = findings
-                    .unwrap_or_else(|_| Err(Fault::unavailable("reading a checkout panicked")));
-                project.tell(ProjectMessage::Inspected(turn, Box::new((report, findings))));
+            let _task = effect::spawn("reading a checkout", inspected, move |findings| {
+                project.tell(ProjectMessage::Inspected(turn, Box::new((report, findings))))
             });
-            *inspection = Inspection::Running { _task: AbortOnDropHandle::new(task) };
+            *inspection = Inspection::Running { _task };
         }
     }
 }

@@ -1,9 +1,8 @@
 //! A Project's chores in progress. After each commit they are matched with what the state asks.
 
-use std::{collections::BTreeMap, panic::AssertUnwindSafe};
+use std::collections::BTreeMap;
 
-use futures_util::FutureExt;
-use sar_protocols::{Code, Fault};
+use sar_protocols::Fault;
 use sar_runtime::supervisor::Address;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -12,7 +11,10 @@ use super::{
     chores::{Bench, Chore},
     perform::Hand,
 };
-use crate::project::{Command, Halt, HaltKind, ProjectMessage, Run};
+use crate::{
+    effect,
+    project::{Command, Halt, HaltKind, ProjectMessage, Run},
+};
 
 pub enum Report {
     /// A fact, and the chore goes on.
@@ -100,20 +102,11 @@ impl Workshop {
             called_off: called_off.clone(),
             project: project.clone(),
         };
-        let task = tokio::spawn(async move {
-            let outcome = AssertUnwindSafe(hand.perform()).catch_unwind().await;
-            let panicked = |_| {
-                Err(Fault::new(
-                    Code::HandlerError,
-                    "a Git operation panicked",
-                    "See private/sard.log.",
-                ))
-            };
-            project.tell(ProjectMessage::Chore(Box::new(Report::Ended(
-                hand.chore,
-                outcome.unwrap_or_else(panicked),
-            ))));
-        });
-        Occupant { chore, called_off, task: Some(AbortOnDropHandle::new(task)) }
+        let ended = chore.clone();
+        let task =
+            effect::spawn("a Git operation", async move { hand.perform().await }, move |outcome| {
+                project.tell(ProjectMessage::Chore(Box::new(Report::Ended(ended, outcome))))
+            });
+        Occupant { chore, called_off, task: Some(task) }
     }
 }

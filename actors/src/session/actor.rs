@@ -1,12 +1,11 @@
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
 use sar_protocols::{Code, Fault, TurnId};
 use sar_runtime::supervisor::{Address, Supervised, Timer};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Activity, Attempt, Ending, Harness, Seat, Trace, Turn, TurnReport};
-use crate::{agent::AgentMessage, services::Services};
+use crate::{agent::AgentMessage, effect, services::Services};
 
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(500);
 
@@ -139,14 +138,10 @@ impl SessionActor {
             stop.clone(),
         );
         let myself = self.myself.clone();
-        let task = tokio::spawn(async move {
-            let report = AssertUnwindSafe(work).catch_unwind().await;
-            let panicked = |_| {
-                Err(Fault::new(Code::HandlerError, "the harness panicked", "See private/sard.log."))
-            };
-            myself.tell(SessionMessage::Ended(id, report.unwrap_or_else(panicked)));
+        let task = effect::spawn("the harness", work, move |report| {
+            myself.tell(SessionMessage::Ended(id, report))
         });
-        Running { turn: id, stop, task: AbortOnDropHandle::new(task) }
+        Running { turn: id, stop, task }
     }
 }
 
