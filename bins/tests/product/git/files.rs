@@ -175,3 +175,12 @@ fn only_what_sar_has_put_in_its_folders_is_kept_from_the_user() {
     assert_eq!(diff["changes"].as_array().unwrap().len(), 2);
     assert_eq!(diff["patch"].as_str().unwrap().matches("diff --git").count(), 2);
 }
+
+#[test]
+fn a_workspace_that_has_to_be_made_is_named_in_a_warning() {
+    let world = world();
+    world.write("flow/workflow.json", solo("true").to_string());
+    let run = |dir| world.sarctl(&["run", "flow", "-r", "x", "--workspace", dir]).exits(0).stderr;
+    assert!(run("worksapce").contains("worksapce did not exist"));
+    assert!(!run("workspace").contains("did not exist"));
+}

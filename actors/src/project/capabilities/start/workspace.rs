@@ -104,6 +104,13 @@ fn fill(
         let snapshot = repository::create(services, run, source, None, &mut warnings)?;
         repository::unpack(services, run, &snapshot, root)?;
     }
+    // It may be a misspelling of the folder with the user's work.
+    if !root.exists() && !root.starts_with(services.dir.path()) {
+        warnings.push(format!(
+            "The workspace {} did not exist, so the run starts in an empty one.",
+            root.display()
+        ));
+    }
     fs::create_dir_all(root).or_fault(&creating)?;
     let lock = services.ports.locks.try_lock(root, run)?.ok_or_else(|| {
         Fault::conflict(
