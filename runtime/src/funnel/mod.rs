@@ -3,6 +3,7 @@
 mod call;
 mod caller;
 mod capability;
+mod middleware;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -25,6 +26,7 @@ pub use self::{
     call::Call,
     caller::{Authenticator, Caller, Grant, OPERATE, Permission},
     capability::Capability,
+    middleware::{Middleware, Next},
 };
 use crate::{
     journal::{Batch, Journal},
@@ -39,6 +41,7 @@ const AUDIT_PAGE: usize = 1000;
 pub struct Funnel {
     journal: Journal,
     capabilities: BTreeMap<&'static str, Capability>,
+    middleware: Vec<Arc<dyn Middleware>>,
     /// Keeps a resent call waiting until the first one has settled.
     keys_in_use: Mutex<HashMap<[u8; 16], Weak<tokio::sync::Mutex<()>>>>,
 }
@@ -57,7 +60,17 @@ impl Funnel {
                 ));
             }
         }
-        Ok(Self { journal, capabilities: by_id, keys_in_use: Mutex::default() })
+        Ok(Self {
+            journal,
+            capabilities: by_id,
+            middleware: Vec::new(),
+            keys_in_use: Mutex::default(),
+        })
+    }
+
+    /// The first is the outermost.
+    pub fn with_middleware(self, middleware: Vec<Arc<dyn Middleware>>) -> Self {
+        Self { middleware, ..self }
     }
 
     pub fn catalog(&self, grant: &Grant) -> Vec<Descriptor> {
@@ -65,11 +78,11 @@ impl Funnel {
     }
 
     /// Never fails: a refusal is an outcome.
-    pub async fn invoke(
-        &self,
-        caller: &Caller,
-        Invocation { id, input, key }: Invocation,
-    ) -> Outcome {
+    pub async fn invoke(&self, caller: &Caller, invocation: Invocation) -> Outcome {
+        Next { funnel: self, caller, rest: &self.middleware }.run(invocation).await
+    }
+
+    async fn admit(&self, caller: &Caller, Invocation { id, input, key }: Invocation) -> Outcome {
         let mut call = Call::new(caller.clone(), clip(&id, 200).into());
         let result = self.perform(&mut call, input, key).await;
         let (replayed, committed) = match &result {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod disk;
+mod log;
 mod row;
 mod store;
 mod writer;
@@ -20,6 +21,7 @@ use tokio::sync::{oneshot, watch};
 pub use self::{
     batch::Batch,
     disk::{Disk, RealDisk},
+    log::{LogCursor, LogRow},
 };
 use self::{store::Store, writer::Writer};
 
@@ -54,6 +56,7 @@ struct Signals {
     failure: watch::Sender<Option<Fault>>,
     streams: Watchers<StreamId>,
     entries: Watchers<String>,
+    log: watch::Sender<()>,
 }
 
 type Watchers<K> = Mutex<HashMap<K, watch::Sender<()>>>;
@@ -216,6 +219,7 @@ impl Signals {
             let rewritten = batch.entries.iter().filter_map(|(key, _)| entries.get(key));
             grown.chain(rewritten).for_each(|signal| signal.send_replace(()));
         }
+        self.log.send_replace(());
     }
 }
 

@@ -17,7 +17,7 @@ use sar_protocols::{FORMAT_VERSION, Fault, OrFault};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Batch, Disk, Record, StreamId, damaged,
+    Batch, Disk, LogRow, Record, StreamId, damaged,
     disk::HeldBack,
     row::{self, Row},
     unwritable,
@@ -37,6 +37,7 @@ const CACHE_BYTES: usize = 8 << 20;
 /// Indexing every commit would touch a page per stream; this many rows share that cost.
 const INDEX_BATCH_ROWS: u64 = 4096;
 const PAGE_BYTES: usize = 4 << 20;
+const LOG_PAGE_BYTES: usize = 256 << 10;
 /// A larger file would delay the start; its rows are verified as they are read.
 const VERIFY_WHOLE_BYTES: u64 = 32 << 20;
 
@@ -247,6 +248,30 @@ impl Store {
             }
             records.truncate(limit);
             Ok(records)
+        })
+    }
+
+    pub fn log_end(&self) -> u64 {
+        self.tail.read().next_position
+    }
+
+    pub fn rows(&self, position: u64) -> Result<Vec<LogRow>, Fault> {
+        self.reading(|read| {
+            let (mut rows, mut size) = (Vec::new(), 0);
+            for stored in read.open_table(LOG)?.range(position..)? {
+                let (position, bytes) = stored?;
+                let stream = Row::decode(bytes.value()).map_err(Trouble::Ours)?.stream;
+                size += bytes.value().len();
+                rows.push(LogRow {
+                    position: position.value(),
+                    stream,
+                    bytes: bytes.value().into(),
+                });
+                if size >= LOG_PAGE_BYTES {
+                    break;
+                }
+            }
+            Ok(rows)
         })
     }
 

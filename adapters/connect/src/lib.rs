@@ -1,0 +1,1 @@
+//! Outside MCP servers, manifests and remote documents as capabilities.

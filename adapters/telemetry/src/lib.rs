@@ -1,0 +1,1 @@
+//! SAR's traces over OTLP and its Prometheus metrics.
