@@ -100,9 +100,6 @@ impl Authenticator for Tree {
     ) -> BoxFuture<'a, Result<Caller, Fault>> {
         async move {
             let secrets = &self.services.secrets;
-            if secrets.is_operator(token) {
-                return Ok(Caller::operator(entry));
-            }
             self.identify_session(secrets.verify(token).unwrap_or_default(), entry).await
         }
         .boxed()
@@ -130,7 +127,7 @@ impl Tree {
 
 fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
     let id = run.spec.id;
-    let idle = |id, role| Caller { id, entry, grant: Grant::default(), role, subject: None };
+    let idle = |id, role| Caller { role, ..Caller::new(id, entry, Grant::default()) };
     let Some(agent) = run.sessions.owner(conversation) else {
         return idle(format!("an ended session of run {id}"), Grant::default());
     };
@@ -154,6 +151,8 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
                 .chain((!run.spec.is_modelled(agent)).then_some(BORROW_MODEL))
                 .collect(),
             role,
+            run: Some(id.to_string()),
+            token: None,
             subject: Some(Arc::new(ActingTurn {
                 run: id,
                 turn,

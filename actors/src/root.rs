@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use sar_protocols::{Fault, RunId};
 use sar_runtime::{
     DataDir, Secrets, blocking,
-    funnel::Capability,
+    funnel::Parts,
     journal::Journal,
     random_hex,
     supervisor::{self, ActorId, Address, Child, Reply, Supervised, answer},
@@ -70,11 +70,11 @@ impl Tree {
         Ok(tree)
     }
 
-    pub fn capabilities(&self) -> Vec<Capability> {
-        [project::capabilities, settings::capabilities, traffic::capabilities]
-            .iter()
-            .flat_map(|of| of(self))
-            .collect()
+    /// Adds its capabilities, its runs' events and its sessions' tokens to a funnel's.
+    pub fn add_to(&self, parts: &mut Parts) {
+        let all = [project::capabilities, settings::capabilities, traffic::capabilities];
+        parts.capabilities.extend(all.iter().flat_map(|of| of(self)));
+        parts.authenticator = Some(Arc::new(self.clone()));
     }
 
     /// Stops every actor and closes the journal. Keepers live on, to be adopted.

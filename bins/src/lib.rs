@@ -36,7 +36,7 @@ pub use sar_actors::{Policy, session};
 pub use sar_client::Client;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
-pub use sar_runtime::{DataDir, funnel, journal};
+pub use sar_runtime::{DataDir, documents, funnel, journal};
 
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 

@@ -15,7 +15,7 @@ use sar_protocols::{
 };
 use sar_runtime::{
     DataDir, DataDirLock, Secrets, blocking,
-    funnel::{Caller, Capability, Funnel, OPERATE},
+    funnel::{Caller, Capability, Funnel, OPERATE, Parts},
     journal::{Disk, Journal, RealDisk},
 };
 use sar_server::{Listeners, Server};
@@ -39,6 +39,8 @@ pub struct Config {
     pub harnesses: BTreeMap<String, Arc<dyn Harness>>,
     pub disk: Arc<dyn Disk>,
     pub git: Arc<dyn Git>,
+    /// Your own capabilities, packs, middleware and resources, beside the standard ones.
+    pub parts: Parts,
 }
 
 impl Config {
@@ -54,6 +56,7 @@ impl Config {
             harnesses: BTreeMap::new(),
             disk: Arc::new(RealDisk),
             git: Arc::new(Gitoxide),
+            parts: Parts::default(),
         }
     }
 }
@@ -61,7 +64,7 @@ impl Config {
 /// One data directory, open and working.
 pub struct Runtime {
     tree: Tree,
-    funnel: Arc<Funnel>,
+    funnel: Funnel,
     dir: DataDir,
     /// Taken by the first of `close` and `drop`.
     open: Option<(Server, DataDirLock)>,
@@ -81,6 +84,7 @@ impl Runtime {
             harnesses: own_harnesses,
             disk,
             git,
+            mut parts,
         } = config;
         let (dir, lock, journal, secrets, mut keepers) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
@@ -122,15 +126,15 @@ impl Runtime {
                 .address()
                 .map(|address| format!("http://{address}{}", sar_gateway::PATH)),
         };
-        let tree = Tree::start(dir.clone(), journal.clone(), secrets, policy, ports).await?;
+        let tree =
+            Tree::start(dir.clone(), journal.clone(), secrets.clone(), policy, ports).await?;
         let status = daemon_status(&dir, listeners.address(), journal.clone());
-        let funnel =
-            Arc::new(Funnel::new(journal, tree.capabilities().into_iter().chain([status]))?);
-        let server = listeners.serve(
-            funnel.clone(),
-            Arc::new(tree.clone()),
-            sar_gateway::routes(tree.clone(), outbound),
-        );
+        tree.add_to(&mut parts);
+        parts.capabilities.push(status);
+        parts.packs.extend(sar_packs::standard());
+        let funnel = Funnel::open(journal, secrets, parts).await?;
+        funnel.resume()?;
+        let server = listeners.serve(funnel.clone(), sar_gateway::routes(tree.clone(), outbound));
         Ok(Self { tree, funnel, dir, open: Some((server, lock)) })
     }
 
@@ -140,7 +144,7 @@ impl Runtime {
         id: &str,
         input: impl Serialize,
     ) -> Result<T, Fault> {
-        let invocation = Invocation { id: id.into(), input: serde_json::json!(input), key: None };
+        let invocation = Invocation::new(id, input);
         self.funnel.invoke(&Caller::operator(Entry::Program), invocation).await.into_result()
     }
 
@@ -155,6 +159,7 @@ impl Runtime {
     /// Frees the data directory. Running turns go on under their keepers, for the next start to adopt.
     pub async fn close(mut self) {
         let lock = self.open.take().map(|(_server, lock)| lock);
+        self.funnel.close();
         self.tree.close().await;
         drop(lock);
     }
@@ -162,6 +167,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        self.funnel.close();
         self.tree.begin_closing();
     }
 }

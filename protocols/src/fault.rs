@@ -21,6 +21,23 @@ pub enum Code {
     /// A published file is no longer what was published.
     IntegrityFailed,
     BudgetSpent,
+    /// The call was cancelled before it took effect.
+    Aborted,
+    /// The host has not provided a service that the capability requires.
+    ServiceMissing,
+    /// The change does not fit the document, as when it adds an id that exists.
+    EngineRejected,
+    TxGroupNotFound,
+    /// Another write has changed what a group had changed too.
+    InterleavedWrite,
+    MacroAborted,
+    /// The call waits for a person, under the outcome's `approvalId`.
+    ApprovalRequired,
+    ApprovalDenied,
+    /// The call would no longer do what the approval shows.
+    ApprovalStale,
+    /// The daemon died during an outside action that cannot safely be repeated.
+    OutcomeUnknown,
     /// This version of SAR, or this machine, lacks a part that the request needs.
     Unsupported,
     /// The daemon or one of its actors is away; the same request can be sent again.

@@ -21,6 +21,9 @@ pub(crate) const MAX_ISSUES: usize = 200;
 /// More, since a null is an error to the schema but no problem to report.
 const MAX_EXAMINED: usize = 100_000;
 
+/// In a schema that contradicts itself, each repair calls for another.
+const MAX_ROUNDS: usize = 64;
+
 /// A type's JSON Schema. It holds no `$ref`, which some model providers refuse.
 pub struct Shape {
     generate: fn() -> Value,
@@ -47,6 +50,12 @@ impl Shape {
         Self { generate: inline_schema::<T>, schema: OnceLock::new(), validator: OnceLock::new() }
     }
 
+    /// For a schema that a user or another program has written.
+    pub fn from_schema(schema: Value) -> Result<Self, String> {
+        let validator = jsonschema::validator_for(&schema).map_err(|error| error.to_string())?;
+        Ok(Self { generate: Value::default, schema: schema.into(), validator: validator.into() })
+    }
+
     pub fn schema(&self) -> &Value {
         self.schema.get_or_init(self.generate)
     }
@@ -59,7 +68,10 @@ impl Shape {
         });
         let mut issues: Vec<Issue> = Vec::new();
         // Renaming a key exposes what is beneath it, so look again after each round of repairs.
-        while issues.len() < MAX_ISSUES && !validator.is_valid(value) {
+        for _ in 0..MAX_ROUNDS {
+            if issues.len() >= MAX_ISSUES || validator.is_valid(value) {
+                break;
+            }
             let mut found = Findings::default();
             validator
                 .iter_errors(value)

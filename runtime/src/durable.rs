@@ -144,14 +144,19 @@ impl<S: Replayable> Durable<S> {
         }
     }
 
+    /// [`Self::commit`] does this too. Call it first where a large state must not hold up a thread.
+    pub fn snapshot_if_due(&mut self) {
+        if self.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES.max(4 * self.snapshot_bytes) {
+            self.snapshot();
+        }
+    }
+
     /// After an error the state is ahead of the disk: drop this value and load it again.
     pub async fn commit(&mut self) -> Result<(), Fault> {
         if self.uncommitted.is_empty() {
             return Ok(());
         }
-        if self.bytes_since_snapshot > SNAPSHOT_AFTER_BYTES.max(4 * self.snapshot_bytes) {
-            self.snapshot();
-        }
+        self.snapshot_if_due();
         self.journal.commit(std::mem::take(&mut self.uncommitted)).await
     }
 }

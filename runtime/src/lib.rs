@@ -1,6 +1,7 @@
 //! What makes SAR durable and governed. Nothing here knows what an Agent is.
 
 mod data_dir;
+pub mod documents;
 mod durable;
 pub mod files;
 pub mod funnel;

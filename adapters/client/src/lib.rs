@@ -98,13 +98,18 @@ impl Client {
     }
 
     pub async fn invoke(&self, id: &str, input: Value) -> Outcome {
-        let body = json!(Invocation { id: id.into(), input, key: Some(random_hex()) }).to_string();
+        self.send(Invocation { id: id.into(), input, ..Invocation::default() }).await
+    }
+
+    pub async fn send(&self, mut invocation: Invocation) -> Outcome {
+        invocation.key.get_or_insert_with(random_hex);
+        let body = json!(invocation).to_string();
         let outcome = self
             .persist(Method::POST, "/v1/invoke", body.into(), |outcome: &Outcome| {
                 outcome.error.as_ref()
             })
             .await;
-        outcome.unwrap_or_else(|fault| Outcome::new(id.into(), Err(fault)))
+        outcome.unwrap_or_else(|fault| Outcome::new(invocation.id, Err(fault)))
     }
 
     /// What may be called now.

@@ -8,7 +8,6 @@ use std::{
     net::SocketAddr,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use axum::{
@@ -53,8 +52,7 @@ pub struct Server {
 
 #[derive(Clone)]
 struct Api {
-    funnel: Arc<Funnel>,
-    authenticator: Arc<dyn Authenticator>,
+    funnel: Funnel,
 }
 
 impl Listeners {
@@ -81,17 +79,12 @@ impl Listeners {
     }
 
     /// `others` are routes that check their own tokens.
-    pub fn serve(
-        self,
-        funnel: Arc<Funnel>,
-        authenticator: Arc<dyn Authenticator>,
-        others: Router,
-    ) -> Server {
+    pub fn serve(self, funnel: Funnel, others: Router) -> Server {
         let routes = Router::new()
             .route("/v1/invoke", post(invoke))
             .route("/v1/catalog", get(catalog))
             .route("/v1/catalog/role", get(role_catalog))
-            .with_state(Api { funnel, authenticator })
+            .with_state(Api { funnel })
             .merge(others);
         let mut accepting = JoinSet::new();
         accepting.spawn(axum::serve(self.socket, routes.clone()).into_future());
@@ -152,7 +145,7 @@ impl Api {
         let token =
             text(header::AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
         let entry = text(ENTRY_HEADER).and_then(|entry| entry.parse().ok()).unwrap_or(Entry::Http);
-        self.authenticator.identify(token.unwrap_or_default(), entry).await
+        self.funnel.identify(token.unwrap_or_default(), entry).await
     }
 }
 

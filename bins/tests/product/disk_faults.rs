@@ -30,7 +30,7 @@ fn a_write_that_fails_is_not_acknowledged_and_its_resend_takes_effect_once() {
         let input = json!({"callId": "once", "workflow": workflow, "requirement": "x", "workspace": world.path("workspace")});
         disk.fail_after(0, fault);
 
-        let invocation = Invocation { id: "run.start".into(), input: input.clone(), key: None };
+        let invocation = Invocation::new("run.start", &input);
         let refused =
             tokio.block_on(runtime.funnel().invoke(&Caller::operator(Entry::Program), invocation));
         assert_eq!(refused.error.unwrap().code, Code::JournalUnavailable);

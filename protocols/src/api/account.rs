@@ -19,6 +19,7 @@ input! {
     pub struct AddAccount {
         pub site: Site,
         #[schemars(length(min = 1, max = 8192))]
+        #[schemars(extend("writeOnly" = true))]
         pub token: String,
     }
 
@@ -29,6 +30,7 @@ input! {
         #[schemars(length(min = 1, max = 1000))]
         pub client_id: String,
         #[schemars(length(min = 1, max = 8192))]
+        #[schemars(extend("writeOnly" = true))]
         pub client_secret: Option<String>,
         #[schemars(length(min = 1, max = 2000))]
         pub redirect_url: Option<String>,
@@ -37,6 +39,7 @@ input! {
     pub struct FinishLogin {
         pub ticket: String,
         /// For the web flow, the two that the browser has brought back.
+        #[schemars(extend("writeOnly" = true))]
         pub code: Option<String>,
         pub state: Option<String>,
     }

@@ -39,6 +39,7 @@ input! {
         pub model: String,
         /// Only a local server may do without one.
         #[schemars(length(min = 1, max = 8192))]
+        #[schemars(extend("writeOnly" = true))]
         pub key: Option<String>,
         /// Allows a loopback address or plain HTTP.
         #[serde(default)]
@@ -59,6 +60,7 @@ input! {
         pub model: Option<String>,
         /// Live runs use it from their next request on.
         #[schemars(length(min = 1, max = 8192))]
+        #[schemars(extend("writeOnly" = true))]
         pub key: Option<String>,
         pub allow_local: Option<bool>,
         pub web_search: Option<bool>,
@@ -154,6 +156,7 @@ input! {
         #[schemars(length(min = 1, max = 2000))]
         pub url: String,
         #[schemars(length(min = 1, max = 8192))]
+        #[schemars(extend("writeOnly" = true))]
         pub key: String,
         /// Allows a loopback address or plain HTTP.
         #[serde(default)]

@@ -3,10 +3,12 @@
 pub mod account;
 pub mod control;
 pub mod delivery;
+pub mod documents;
 pub mod experiments;
 mod funnel;
 mod gateway;
 pub mod git;
+pub mod governance;
 pub mod groups;
 mod inbox;
 mod run;

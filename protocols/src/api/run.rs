@@ -56,6 +56,7 @@ input! {
         pub environment: Option<BTreeMap<String, String>>,
         /// The values of the variables that `envFrom` names. They are sealed.
         #[serde(default)]
+        #[schemars(extend("writeOnly" = true))]
         pub server_variables: BTreeMap<String, String>,
     }
 

@@ -1,119 +1,232 @@
 use std::{
+    any::Any,
     sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
+        Arc, OnceLock,
+        atomic::{AtomicU8, Ordering},
     },
     time::Instant,
 };
 
-use sar_protocols::{Code, Fault, Timestamp, api::AuditRecord};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::{Mutex, MutexGuard};
+use sar_protocols::{
+    Code, Fault,
+    api::{CapabilityKind, Invocation, Outcome, governance::Access},
+};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use super::Caller;
-use crate::journal::{Batch, StreamId};
+use super::{Caller, Capability, Funnel, guardrails::Tally, receipts::Key};
+use crate::documents::{Group, Shelved};
 
-pub(super) const AUDIT: StreamId = StreamId(0);
+const MAX_DEPTH: u8 = 16;
 
-/// One admitted call, as its handler sees it.
+/// One call, as its handler sees it.
 #[derive(Clone)]
-pub struct Call {
-    shared: Arc<Shared>,
-    key: [u8; 16],
-    fingerprint: [u8; 16],
+pub struct Call(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub funnel: Funnel,
+    pub caller: Caller,
+    pub capability_id: String,
+    pub trace_id: String,
+    pub run_id: Option<String>,
+    pub setting: Setting,
+    pub began: Instant,
+    pub target: OnceLock<Target>,
+    pub key: OnceLock<Key>,
+    pub marks: Mutex<Marks>,
 }
 
-struct Shared {
-    caller: Caller,
-    capability_id: String,
-    began: Instant,
-    has_receipt: AtomicBool,
+/// What a call has from the one that it is made within, or from its entry.
+#[derive(Clone, Default)]
+pub(crate) struct Setting {
+    pub cancel: Option<CancellationToken>,
+    pub depth: u8,
+    pub group: Option<Arc<Group>>,
+    /// It is a part of a call that has been approved.
+    pub is_sanctioned: bool,
+    /// Even a read's output is stored, so that a macro which resumes goes the same way.
+    pub stores_reads: bool,
+    pub progress: Option<Arc<AtomicU8>>,
 }
 
-/// The stored outcome of a write.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Receipt {
-    #[serde(with = "serde_bytes")]
-    fingerprint: [u8; 16],
-    output: Value,
+/// What the look-up has found.
+#[derive(Clone)]
+pub(super) struct Target {
+    pub capability: Arc<Capability>,
+    pub document: Option<Arc<Shelved>>,
+    pub group: Option<Arc<Group>>,
+    pub access: Option<Arc<Access>>,
+    pub is_dry_run: bool,
+}
+
+/// What is learnt as the call goes on.
+#[derive(Default)]
+pub(super) struct Marks {
+    pub has_receipt: bool,
+    pub is_replayed: bool,
+    pub has_proposed: bool,
+    pub diff: Option<Value>,
+    /// The stream and the `seq` of the record that holds its diff.
+    pub change: Option<(u64, u64)>,
+    pub approval_id: Option<String>,
+    /// The diff that was shown, once the call is approved.
+    pub approved: Option<Option<Value>>,
+    pub tallies: Vec<Tally>,
 }
 
 impl Call {
-    pub(super) fn new(caller: Caller, capability_id: String) -> Self {
-        let shared = Shared {
-            caller,
-            capability_id,
-            began: Instant::now(),
-            has_receipt: AtomicBool::new(false),
-        };
-        Self { shared: Arc::new(shared), key: [0; 16], fingerprint: [0; 16] }
+    pub fn caller(&self) -> &Caller {
+        &self.0.caller
     }
 
-    pub fn caller(&self) -> &Caller {
-        &self.shared.caller
+    pub fn funnel(&self) -> &Funnel {
+        &self.0.funnel
+    }
+
+    pub fn capability_id(&self) -> &str {
+        &self.0.capability_id
+    }
+
+    pub fn trace_id(&self) -> &str {
+        &self.0.trace_id
+    }
+
+    pub fn document_name(&self) -> Option<&str> {
+        Some(self.shelved()?.name())
     }
 
     /// The same for every resend of a write, so ids derived from it are too.
     pub fn key(&self) -> [u8; 16] {
-        self.key
+        self.0.key.get().map_or([0; 16], |key| key.id)
     }
 
-    /// Adds the call's outcome and audit record to the batch that holds its events.
-    pub fn receipt(&self, output: &impl Serialize, batch: &mut Batch) {
-        batch.put(
-            self.receipt_key(),
-            &Receipt { fingerprint: self.fingerprint, output: json!(output) },
-        );
-        self.audit(None, batch);
-        self.shared.has_receipt.store(true, Ordering::Relaxed);
+    pub fn is_dry_run(&self) -> bool {
+        self.target().is_some_and(|target| target.is_dry_run)
     }
 
-    pub(super) fn capability_id(&self) -> &str {
-        &self.shared.capability_id
+    /// For long work to call now and then.
+    pub fn check_cancelled(&self) -> Result<(), Fault> {
+        match &self.0.setting.cancel {
+            Some(cancel) if cancel.is_cancelled() => {
+                let message = format!("{} was cancelled", self.capability_id());
+                Err(Fault::new(Code::Aborted, message, "Send it again if you still want it."))
+            }
+            _ => Ok(()),
+        }
     }
 
-    pub(super) fn has_receipt(&self) -> bool {
-        self.shared.has_receipt.load(Ordering::Relaxed)
+    /// Runs `work`, unless the call is cancelled first.
+    pub async fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let Some(cancel) = &self.0.setting.cancel else { return work.await };
+        let finished = cancel.run_until_cancelled(work).await;
+        finished.unwrap_or_else(|| Err(self.check_cancelled().expect_err("it is cancelled")))
+    }
+
+    /// Tells how far it has come, if it is a job.
+    pub fn report_progress(&self, done: usize, of: usize) {
+        let percent = (100 * done / of.max(1)).min(100) as u8;
+        self.0.setting.progress.iter().for_each(|it| it.store(percent, Ordering::Relaxed));
+    }
+
+    /// Says what the call is about to change. It is refused if another diff was approved.
+    /// Only a call's first proposal counts.
+    pub fn propose(&self, diff: Option<Value>) -> Result<(), Fault> {
+        let mut marks = self.marks();
+        if !std::mem::replace(&mut marks.has_proposed, true) {
+            if marks.approved.as_ref().is_some_and(|approved| *approved != diff) {
+                return Err(super::approvals::stale(None));
+            }
+            marks.diff = diff;
+        }
+        Ok(())
+    }
+
+    pub fn service<T: Any + Send + Sync>(&self, name: &str) -> Result<Arc<T>, Fault> {
+        let service = self.0.funnel.0.services.get(name).cloned();
+        service.and_then(|it| it.downcast().ok()).ok_or_else(|| self.lacks_service(name))
+    }
+
+    /// Makes a call within this one, as the same caller and by default on the same document.
+    /// A dry run stays one. Its key counts only within this call's.
+    pub fn invoke(&self, invocation: Invocation) -> BoxFuture<'static, Outcome> {
+        let is_here =
+            invocation.document.as_deref().is_none_or(|it| Some(it) == self.document_name());
+        self.invoke_within(invocation, self.group().filter(|_| is_here).cloned(), false)
+    }
+
+    pub(crate) fn invoke_within(
+        &self,
+        mut invocation: Invocation,
+        group: Option<Arc<Group>>,
+        stores_reads: bool,
+    ) -> BoxFuture<'static, Outcome> {
+        let outer = &self.0.setting;
+        let setting = Setting {
+            cancel: outer.cancel.clone(),
+            depth: outer.depth + 1,
+            group,
+            is_sanctioned: outer.is_sanctioned || self.marks().approved.is_some(),
+            stores_reads,
+            progress: None,
+        };
+        invocation.document = invocation.document.or(self.document_name().map(Into::into));
+        invocation.key = invocation.key.map(|key| format!("{}/{key}", hex::encode(self.key())));
+        invocation.dry_run |= self.is_dry_run();
+        (invocation.trace_id, invocation.run_id) =
+            (Some(self.trace_id().into()), self.0.run_id.clone());
+        let call = self.clone();
+        async move {
+            if setting.depth > MAX_DEPTH {
+                let message = format!("calls are nested more than {MAX_DEPTH} deep");
+                return Outcome::new(
+                    invocation.id,
+                    Err(Fault::invalid(message, "Flatten the macro.")),
+                );
+            }
+            call.funnel().enter(call.caller(), invocation, &setting).await
+        }
+        .boxed()
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.target().is_some_and(|target| target.capability.about.kind == CapabilityKind::Read)
+    }
+
+    pub(crate) fn run_id(&self) -> Option<&String> {
+        self.0.run_id.as_ref()
+    }
+
+    pub(crate) fn shelved(&self) -> Option<&Arc<Shelved>> {
+        self.target()?.document.as_ref()
+    }
+
+    pub(crate) fn group(&self) -> Option<&Arc<Group>> {
+        self.target()?.group.as_ref()
+    }
+
+    pub(crate) fn note_change(&self, stream: u64, seq: u64) {
+        self.marks().change = Some((stream, seq));
+    }
+
+    pub(super) fn lacks_service(&self, name: &str) -> Fault {
+        let message = format!("{} needs the service `{name}`", self.capability_id());
+        Fault::new(Code::ServiceMissing, message, "The program that embeds SAR must provide it.")
+    }
+
+    pub(super) fn target(&self) -> Option<&Target> {
+        self.0.target.get()
+    }
+
+    pub(super) fn marks(&self) -> MutexGuard<'_, Marks> {
+        self.0.marks.lock()
     }
 
     pub(super) fn duration_ms(&self) -> f64 {
-        self.shared.began.elapsed().as_micros() as f64 / 1000.0
+        self.0.began.elapsed().as_micros() as f64 / 1000.0
     }
-
-    pub(super) fn set_key(&mut self, key: &str, input: &Value) {
-        let mut input = input.clone();
-        input.sort_all_objects();
-        self.key = digest(&self.caller().id, key);
-        self.fingerprint = digest(self.capability_id(), &input.to_string());
-    }
-
-    pub(super) fn receipt_key(&self) -> String {
-        format!("call/{}", hex::encode(self.key))
-    }
-
-    pub(super) fn replay(&self, receipt: Receipt) -> Result<Value, Fault> {
-        if receipt.fingerprint == self.fingerprint {
-            return Ok(receipt.output);
-        }
-        let message = "this callId was already used for a different call";
-        Err(Fault::new(Code::KeyReused, message, "Use a new callId, or leave it out."))
-    }
-
-    pub(super) fn audit(&self, error_code: Option<Code>, batch: &mut Batch) {
-        let record = AuditRecord {
-            at: Timestamp::now(),
-            capability_id: self.capability_id().into(),
-            entry: self.caller().entry,
-            caller_id: self.caller().id.clone(),
-            error_code,
-            duration_ms: self.duration_ms(),
-        };
-        batch.append(AUDIT, None, record.at, &[record]);
-    }
-}
-
-fn digest(scope: &str, text: &str) -> [u8; 16] {
-    let hash = Sha256::new().chain_update(scope).chain_update([0]).chain_update(text).finalize();
-    std::array::from_fn(|index| hash[index])
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use sar_protocols::api::{Invocation, Outcome};
 
-use super::{Caller, Funnel};
+use super::{Caller, Funnel, call::Setting};
 
 /// Wraps every call. It sees the input as it was sent, and may change it or answer by itself.
 pub trait Middleware: Send + Sync {
@@ -20,16 +20,21 @@ pub trait Middleware: Send + Sync {
 pub struct Next<'a> {
     pub(super) funnel: &'a Funnel,
     pub(super) caller: &'a Caller,
+    pub(super) setting: &'a Setting,
     pub(super) rest: &'a [Arc<dyn Middleware>],
 }
 
-impl Next<'_> {
+impl<'a> Next<'a> {
+    pub fn funnel(self) -> &'a Funnel {
+        self.funnel
+    }
+
     pub async fn run(self, invocation: Invocation) -> Outcome {
         match self.rest {
             [first, rest @ ..] => {
                 first.around(self.caller, invocation, Next { rest, ..self }).await
             }
-            [] => self.funnel.admit(self.caller, invocation).await,
+            [] => self.funnel.admit(self.caller, invocation, self.setting).await,
         }
     }
 }

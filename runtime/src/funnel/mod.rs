@@ -1,236 +1,195 @@
-//! The one way into SAR: look-up, permission, validation, handler, commit, audit.
+//! The one way into SAR: look-up, permission, validation, approval, handler, commit, audit.
 
+mod admission;
+mod approvals;
+mod audit;
 mod call;
 mod caller;
 mod capability;
+mod catalog;
+mod feed;
+mod guardrails;
+mod jobs;
+mod later;
 mod middleware;
+mod receipts;
+mod resources;
+mod tokens;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    panic::AssertUnwindSafe,
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
-};
+use std::{any::Any, collections::BTreeMap, sync::Arc};
 
-use futures_util::FutureExt;
-use parking_lot::Mutex;
+use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
 use sar_protocols::{
-    Code, Fault, Issue,
-    api::{AuditPage, CapabilityKind, Descriptor, Invocation, Outcome, ReadAudit},
-    text::{clip, suggest},
+    Fault,
+    api::{Invocation, Outcome},
 };
-use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
-use self::call::{AUDIT, Receipt};
 pub use self::{
     call::Call,
-    caller::{Authenticator, Caller, Grant, OPERATE, Permission},
+    caller::{
+        Authenticator, BASIC, Caller, GOVERN, Grant, OPERATE, Permission, READ_DOCUMENTS,
+        WRITE_DOCUMENTS,
+    },
     capability::Capability,
+    feed::Feed,
     middleware::{Middleware, Next},
+    resources::Resource,
 };
+pub(crate) use self::{call::Setting, catalog::check_id, guardrails::check_fence};
 use crate::{
-    journal::{Batch, Journal},
-    random_hex,
+    Secrets,
+    documents::{self, Library, Pack},
+    journal::Journal,
 };
 
-const MAX_KEY_CHARS: usize = 256;
-/// How long a call waits for a restarting actor.
-const RESTART_PATIENCE: Duration = Duration::from_secs(5);
-const AUDIT_PAGE: usize = 1000;
+/// All that a host declares.
+#[derive(Default)]
+pub struct Parts {
+    pub capabilities: Vec<Capability>,
+    pub packs: Vec<Pack>,
+    /// The first is the outermost.
+    pub middleware: Vec<Arc<dyn Middleware>>,
+    pub resources: Vec<Arc<dyn Resource>>,
+    /// By the names in capabilities' `requires`.
+    pub services: BTreeMap<String, Arc<dyn Any + Send + Sync>>,
+    pub feeds: Vec<Arc<dyn Feed>>,
+    /// For tokens that are neither the operator's nor scoped ones.
+    pub authenticator: Option<Arc<dyn Authenticator>>,
+}
 
-pub struct Funnel {
+#[derive(Clone)]
+pub struct Funnel(Arc<Inner>);
+
+struct Inner {
     journal: Journal,
-    capabilities: BTreeMap<&'static str, Capability>,
+    secrets: Arc<Secrets>,
+    capabilities: RwLock<BTreeMap<String, Arc<Capability>>>,
+    resources: RwLock<BTreeMap<String, Arc<dyn Resource>>>,
+    library: Library,
     middleware: Vec<Arc<dyn Middleware>>,
-    /// Keeps a resent call waiting until the first one has settled.
-    keys_in_use: Mutex<HashMap<[u8; 16], Weak<tokio::sync::Mutex<()>>>>,
+    services: BTreeMap<String, Arc<dyn Any + Send + Sync>>,
+    feeds: Vec<Arc<dyn Feed>>,
+    authenticator: Option<Arc<dyn Authenticator>>,
+    audit: audit::Audit,
+    keys: receipts::KeyLocks,
+    tallies: guardrails::Tallies,
+    jobs: jobs::Running,
+    /// Held while a token, an approval or a job is read and written back.
+    governing: tokio::sync::Mutex<()>,
+    closing: CancellationToken,
 }
 
 impl Funnel {
-    pub fn new(
+    pub async fn open(
         journal: Journal,
-        capabilities: impl IntoIterator<Item = Capability>,
+        secrets: Arc<Secrets>,
+        parts: Parts,
     ) -> Result<Self, Fault> {
-        let mut by_id = BTreeMap::new();
-        for capability in capabilities.into_iter().chain([read_audit(journal.clone())]) {
-            if let Some(twin) = by_id.insert(capability.id, capability) {
-                return Err(Fault::conflict(
-                    format!("two capabilities are named {}", twin.id),
-                    "Rename one.",
-                ));
-            }
-        }
-        Ok(Self {
+        let Parts { capabilities, packs, middleware, resources, services, feeds, authenticator } =
+            parts;
+        let funnel = Self(Arc::new(Inner {
+            library: Library::open(journal.clone(), packs).await?,
             journal,
-            capabilities: by_id,
-            middleware: Vec::new(),
-            keys_in_use: Mutex::default(),
-        })
+            secrets,
+            capabilities: RwLock::default(),
+            resources: RwLock::default(),
+            middleware,
+            services,
+            feeds,
+            authenticator,
+            audit: Default::default(),
+            keys: Default::default(),
+            tallies: Default::default(),
+            jobs: Default::default(),
+            governing: Default::default(),
+            closing: CancellationToken::new(),
+        }));
+        let own = [
+            approvals::capabilities,
+            audit::capabilities,
+            documents::capabilities,
+            feed::capabilities,
+            guardrails::capabilities,
+            jobs::capabilities,
+            resources::capabilities,
+            tokens::capabilities,
+        ];
+        own.iter()
+            .flat_map(|of| of())
+            .chain(capabilities)
+            .try_for_each(|it| funnel.register(it))?;
+        resources.into_iter().try_for_each(|resource| funnel.add_resource(resource))?;
+        Ok(funnel)
     }
 
-    /// The first is the outermost.
-    pub fn with_middleware(self, middleware: Vec<Arc<dyn Middleware>>) -> Self {
-        Self { middleware, ..self }
+    /// Takes up the jobs and the approved calls that were under way. Call it when every capability
+    /// is registered.
+    pub fn resume(&self) -> Result<(), Fault> {
+        self.resume_approvals()?;
+        self.resume_jobs()
     }
 
-    pub fn catalog(&self, grant: &Grant) -> Vec<Descriptor> {
-        self.granted(grant).map(Capability::descriptor).collect()
+    /// Stops its documents, and its jobs until the next start.
+    pub fn close(&self) {
+        self.0.closing.cancel();
+        self.0.library.close();
+        self.0.audit.flush(&self.0.journal);
     }
 
     /// Never fails: a refusal is an outcome.
     pub async fn invoke(&self, caller: &Caller, invocation: Invocation) -> Outcome {
-        Next { funnel: self, caller, rest: &self.middleware }.run(invocation).await
+        self.enter(caller, invocation, &Setting::default()).await
     }
 
-    async fn admit(&self, caller: &Caller, Invocation { id, input, key }: Invocation) -> Outcome {
-        let mut call = Call::new(caller.clone(), clip(&id, 200).into());
-        let result = self.perform(&mut call, input, key).await;
-        let (replayed, committed) = match &result {
-            Ok(Answer::Stored(_)) => (true, false),
-            Ok(Answer::Fresh(_)) => (false, call.has_receipt()),
-            Err(_) => (false, false),
-        };
-        // A write's audit record is in its receipt. Others must not cost a sync each.
-        if !committed {
-            let mut batch = Batch::default();
-            call.audit(result.as_ref().err().map(|fault| fault.code), &mut batch);
-            self.journal.commit_eventually(batch);
-        }
-        let result = result.map(|(Answer::Stored(output) | Answer::Fresh(output))| output);
-        Outcome {
-            replayed,
-            duration_ms: call.duration_ms(),
-            ..Outcome::new(call.capability_id().into(), result)
-        }
-    }
-
-    async fn perform(
+    /// Once `cancel` fires, the call ends as `aborted` unless it has begun to take effect.
+    pub async fn invoke_until(
         &self,
-        call: &mut Call,
-        mut input: Value,
-        key: Option<String>,
-    ) -> Result<Answer, Fault> {
-        let capability = self.look_up(call)?;
-        if input.is_null() {
-            input = Value::Object(Default::default());
-        }
-        let key = take_call_id(&mut input)?.or(key).unwrap_or_else(random_hex);
-        let issues = capability.input.check(&mut input);
-        if !issues.is_empty() {
-            return Err(Fault::with_issues(&format!("the input of {}", capability.id), issues));
-        }
-
-        let is_write = capability.kind == CapabilityKind::Write;
-        let _turn_of_this_key = if is_write {
-            call.set_key(&key, &input);
-            Some(self.lock_of(call.key()).lock_owned().await)
-        } else {
-            None
-        };
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
-        loop {
-            if is_write && let Some(receipt) = self.journal.entry::<Receipt>(&call.receipt_key())? {
-                return call.replay(receipt).map(Answer::Stored);
-            }
-            match self.handle(capability, call, input.clone()).await {
-                Err(fault)
-                    if fault.code == Code::Unavailable && began.elapsed() < RESTART_PATIENCE =>
-                {
-                    // The actor may have died with this call's commit still queued.
-                    self.journal.barrier().await?;
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).min(Duration::from_millis(100));
-                }
-                result => return result.map(Answer::Fresh),
-            }
-        }
+        caller: &Caller,
+        invocation: Invocation,
+        cancel: CancellationToken,
+    ) -> Outcome {
+        self.enter(caller, invocation, &Setting { cancel: Some(cancel), ..Setting::default() })
+            .await
     }
 
-    async fn handle(
-        &self,
-        capability: &Capability,
-        call: &Call,
-        input: Value,
-    ) -> Result<Value, Fault> {
-        let handled =
-            AssertUnwindSafe((capability.handler)(call.clone(), input)).catch_unwind().await;
-        let output = handled.unwrap_or_else(|_| {
-            Err(Fault::new(
-                Code::HandlerError,
-                format!("{} panicked", capability.id),
-                "See private/sard.log.",
-            ))
-        })?;
-        if capability.kind == CapabilityKind::Write && !call.has_receipt() {
-            let mut batch = Batch::default();
-            call.receipt(&output, &mut batch);
-            self.journal.commit(batch).await?;
-        }
-        Ok(output)
+    pub fn journal(&self) -> &Journal {
+        &self.0.journal
     }
 
-    fn look_up(&self, call: &Call) -> Result<&Capability, Fault> {
-        let (id, caller) = (call.capability_id(), call.caller());
-        match self.capabilities.get(id) {
-            Some(capability) if caller.grant.allows(capability.permission) => Ok(capability),
-            Some(capability) => Err(Fault::new(
-                Code::PermissionDenied,
-                format!("{} may not call {id}", caller.id),
-                capability.permission.when_missing,
-            )),
-            None => Err(Fault::new(
-                Code::CapabilityNotFound,
-                format!("there is no capability `{id}`"),
-                suggest(id, self.granted(&caller.grant).map(|capability| capability.id)),
-            )),
-        }
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.secrets
     }
 
-    fn granted(&self, grant: &Grant) -> impl Iterator<Item = &Capability> {
-        self.capabilities.values().filter(|capability| grant.allows(capability.permission))
+    pub fn has_service(&self, name: &str) -> bool {
+        self.0.services.contains_key(name)
     }
 
-    fn lock_of(&self, key: [u8; 16]) -> Arc<tokio::sync::Mutex<()>> {
-        let mut keys = self.keys_in_use.lock();
-        if keys.len() == keys.capacity() {
-            keys.retain(|_, lock| lock.strong_count() > 0);
-        }
-        let lock = keys.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        keys.insert(key, Arc::downgrade(&lock));
-        lock
+    pub fn packs(&self) -> impl Iterator<Item = &Pack> {
+        self.0.library.packs().map(|pack| &**pack)
     }
-}
 
-enum Answer {
-    Fresh(Value),
-    Stored(Value),
-}
-
-fn take_call_id(input: &mut Value) -> Result<Option<String>, Fault> {
-    match input.as_object_mut().and_then(|fields| fields.shift_remove("callId")) {
-        None | Some(Value::Null) => Ok(None),
-        Some(Value::String(id)) if id.chars().count() <= MAX_KEY_CHARS => {
-            Ok(Some(id).filter(|id| !id.is_empty()))
-        }
-        Some(_) => {
-            let issue =
-                Issue::new("callId", format!("must be text of at most {MAX_KEY_CHARS} characters"));
-            Err(Fault::with_issues("the input", vec![issue]))
-        }
+    pub(crate) fn library(&self) -> &Library {
+        &self.0.library
     }
-}
 
-fn read_audit(journal: Journal) -> Capability {
-    let description = "Reads the log of all calls, refused ones included, oldest first.";
-    Capability::read(
-        "audit.read",
-        description,
-        OPERATE,
-        journal,
-        async |journal, _, ReadAudit { after }| {
-            let page = journal.read(AUDIT, after, AUDIT_PAGE)?;
-            let next = page.last().map_or(after, |record| record.seq);
-            Ok(AuditPage { records: page.into_iter().map(|record| record.event).collect(), next })
-        },
-    )
+    async fn enter(&self, caller: &Caller, invocation: Invocation, setting: &Setting) -> Outcome {
+        Next { funnel: self, caller, setting, rest: &self.0.middleware }.run(invocation).await
+    }
+
+    /// For a call that the funnel makes from within another, whose type must not hold its own.
+    fn reenter<'a>(
+        &'a self,
+        caller: &'a Caller,
+        invocation: Invocation,
+        setting: &'a Setting,
+    ) -> BoxFuture<'a, Outcome> {
+        Box::pin(self.enter(caller, invocation, setting))
+    }
+
+    /// It ends when the funnel closes.
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.0.closing.clone().run_until_cancelled_owned(work));
+    }
 }

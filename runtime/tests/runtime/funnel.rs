@@ -8,10 +8,11 @@ use std::{
 
 use sar_protocols::{
     Code,
-    api::{AuditPage, Entry, Invocation, Outcome},
+    api::{Entry, Invocation, Outcome, governance::AuditPage},
 };
 use sar_runtime::{
-    funnel::{Caller, Capability, Funnel, Grant, OPERATE},
+    DataDir, Secrets,
+    funnel::{Caller, Capability, Funnel, Grant, OPERATE, Parts},
     journal::{Journal, RealDisk},
 };
 use serde_json::{Value, json};
@@ -22,7 +23,7 @@ struct Add {
     amount: u64,
 }
 
-fn counting(dir: &Path, total: &Arc<AtomicU64>) -> (Funnel, Journal) {
+async fn counting(dir: &Path, total: &Arc<AtomicU64>) -> (Funnel, Journal) {
     let journal = Journal::open(&dir.join("journal"), Arc::new(RealDisk)).unwrap();
     let add = Capability::write(
         "counter.add",
@@ -33,29 +34,28 @@ fn counting(dir: &Path, total: &Arc<AtomicU64>) -> (Funnel, Journal) {
             Ok(total.fetch_add(amount, Ordering::SeqCst) + amount)
         },
     );
-    (Funnel::new(journal.clone(), [add]).unwrap(), journal)
+    let data = DataDir::new(dir);
+    std::fs::create_dir_all(data.private()).unwrap();
+    let parts = Parts { capabilities: vec![add], ..Parts::default() };
+    let funnel = Funnel::open(journal.clone(), Arc::new(Secrets::open(&data).unwrap()), parts);
+    (funnel.await.unwrap(), journal)
 }
 
 async fn call(funnel: &Funnel, id: &str, input: Value, key: &str) -> Outcome {
-    funnel
-        .invoke(
-            &Caller::operator(Entry::Program),
-            Invocation { id: id.into(), input, key: Some(key.into()) },
-        )
-        .await
+    funnel.invoke(&Caller::operator(Entry::Program), Invocation::new(id, input).keyed(key)).await
 }
 
 #[tokio::test]
 async fn a_key_takes_effect_once_at_the_same_time_and_after_a_restart() {
     let (dir, total) = (tempfile::tempdir().unwrap(), Arc::default());
-    let (funnel, journal) = counting(dir.path(), &total);
+    let (funnel, journal) = counting(dir.path(), &total).await;
     let add = |amount| json!({"amount": amount});
     let (first, second) = tokio::join!(
         call(&funnel, "counter.add", add(2), "k"),
         call(&funnel, "counter.add", add(2), "k")
     );
     journal.close();
-    let (funnel, _) = counting(dir.path(), &total);
+    let (funnel, _) = counting(dir.path(), &total).await;
     let later = call(&funnel, "counter.add", add(2), "k").await;
     let by_call_id =
         call(&funnel, "counter.add", json!({"amount": 2, "callId": "k"}), "another").await;
@@ -74,7 +74,7 @@ async fn a_key_takes_effect_once_at_the_same_time_and_after_a_restart() {
 #[tokio::test]
 async fn refusals_have_a_code_and_a_hint_and_are_audited() {
     let (dir, total) = (tempfile::tempdir().unwrap(), Arc::default());
-    let (funnel, journal) = counting(dir.path(), &total);
+    let (funnel, journal) = counting(dir.path(), &total).await;
     let stranger = Caller {
         id: "a stranger".into(),
         grant: Grant::default(),
@@ -83,12 +83,8 @@ async fn refusals_have_a_code_and_a_hint_and_are_audited() {
 
     let unknown = call(&funnel, "counter.ad", json!({}), "a").await;
     let invalid = call(&funnel, "counter.add", json!({"amuont": 1}), "b").await;
-    let denied = funnel
-        .invoke(
-            &stranger,
-            Invocation { id: "counter.add".into(), input: json!({"amount": 1}), key: None },
-        )
-        .await;
+    let denied =
+        funnel.invoke(&stranger, Invocation::new("counter.add", json!({"amount": 1}))).await;
     call(&funnel, "counter.add", json!({"amount": 5}), "c").await;
 
     assert_eq!(unknown.error.unwrap().hint, "Did you mean `counter.add`?");

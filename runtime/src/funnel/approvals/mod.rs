@@ -1,0 +1,208 @@
+//! Calls that wait for a person. An approval belongs to its call's key, so the same call sent again
+//! finds it, and is let through once it is granted.
+
+mod deciding;
+
+use sar_protocols::{
+    Code, Fault, Timestamp,
+    api::{
+        ApprovalNeed, Invocation,
+        governance::{Approval, ApprovalStatus},
+    },
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(super) use self::deciding::capabilities;
+use super::{Call, Funnel, Setting, call::Target, feed::announce, later::LaterCall};
+use crate::journal::Batch;
+
+const APPROVALS: &str = "approval/";
+/// The ids of those that are not settled.
+const OPEN: &str = "open-approval/";
+const MAX_OPEN: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    approval: Approval,
+    call: LaterCall,
+    #[serde(with = "serde_bytes")]
+    fingerprint: [u8; 16],
+}
+
+impl Stored {
+    fn put(&self, event: &str, batch: &mut Batch) {
+        let Approval { id, document, run_id, requested_by, status, capability_id, .. } =
+            &self.approval;
+        batch.put(format!("{APPROVALS}{id}"), self);
+        match self.approval.is_settled() {
+            true => batch.remove(format!("{OPEN}{id}")),
+            false => drop(batch.put(format!("{OPEN}{id}"), id)),
+        }
+        let data = serde_json::json!({"id": id, "status": status, "capabilityId": capability_id});
+        announce(batch, event, requested_by, (document.clone(), run_id.clone()), data);
+    }
+}
+
+impl Funnel {
+    /// Waits until the approval is settled: refused, or granted and carried out.
+    pub async fn settled_approval(&self, id: &str) -> Result<Approval, Fault> {
+        let mut watch = self.journal().watch_entry(format!("{APPROVALS}{id}"));
+        loop {
+            match self.approval(id)? {
+                approval if approval.is_settled() => return Ok(approval),
+                _ => watch.changed().await,
+            }
+        }
+    }
+
+    /// By its id, or a unique prefix of it.
+    pub fn approval(&self, id: &str) -> Result<Approval, Fault> {
+        Ok(self.stored_approval(id)?.approval)
+    }
+
+    /// Lets the call pass if it needs no approval or has it, and otherwise asks for one.
+    pub(super) async fn require_approval(
+        &self,
+        call: &Call,
+        target: &Target,
+        invocation: &Invocation,
+    ) -> Result<(), Fault> {
+        let Some(key) = call.0.key.get() else { return Ok(()) };
+        let is_needed = !call.0.setting.is_sanctioned && is_needed(call, target)?;
+        let id = hex::encode(&key.id[..8]);
+        // One that was asked for stands even if the policy has been lifted since.
+        let Some(Stored { approval, fingerprint, .. }) =
+            self.journal().entry(&format!("{APPROVALS}{id}"))?
+        else {
+            return if is_needed {
+                Err(self.ask(call, target, invocation, id, key.fingerprint).await?)
+            } else {
+                Ok(())
+            };
+        };
+        key.require_same_call(fingerprint)?;
+        let failure = approval.outcome.as_ref().and_then(|outcome| outcome.error.clone());
+        match approval.status {
+            ApprovalStatus::Approved => {
+                call.marks().approved = Some(approval.diff);
+                failure.map_or(Ok(()), Err)
+            }
+            ApprovalStatus::Pending => Err(pending(call, approval)),
+            ApprovalStatus::Denied => Err(denied(&approval)),
+            ApprovalStatus::Stale => Err(stale(approval.reason.as_deref())),
+        }
+    }
+
+    /// Returns the refusal that tells the caller so.
+    async fn ask(
+        &self,
+        call: &Call,
+        target: &Target,
+        invocation: &Invocation,
+        id: String,
+        fingerprint: [u8; 16],
+    ) -> Result<Fault, Fault> {
+        let (capability_id, document) =
+            (call.capability_id().to_owned(), call.document_name().map(Into::into));
+        let invocation = Invocation {
+            id: capability_id.clone(),
+            document: document.clone(),
+            ..invocation.clone()
+        };
+        let input = without_secrets(invocation.input.clone(), target.capability.input.schema());
+        let later = LaterCall::new(call, invocation);
+        let mut preview = later.make(self, true, &Setting::default()).await;
+        let diff = preview.diff.take();
+        preview.into_result::<Value>()?;
+        if self.journal().entries::<String>(OPEN)?.len() >= MAX_OPEN {
+            let message = format!("{MAX_OPEN} approvals are pending already");
+            return Err(Fault::conflict(message, "Wait until some are decided."));
+        }
+        let approval = Approval {
+            id,
+            status: ApprovalStatus::Pending,
+            capability_id,
+            document,
+            input,
+            diff,
+            requested_by: call.caller().id.clone(),
+            requested_at: Timestamp::now(),
+            run_id: call.run_id().cloned(),
+            decided_by: None,
+            decided_at: None,
+            reason: None,
+            outcome: None,
+        };
+        let (stored, mut batch) = (Stored { approval, call: later, fingerprint }, Batch::default());
+        stored.put("approval.requested", &mut batch);
+        self.journal().commit(batch).await?;
+        Ok(pending(call, stored.approval))
+    }
+
+    fn stored_approval(&self, id: &str) -> Result<Stored, Fault> {
+        let mut found = self.journal().entries::<Stored>(&format!("{APPROVALS}{id}"))?;
+        match (found.pop(), found.is_empty()) {
+            (Some(only), true) => Ok(only),
+            (Some(_), false) => Err(Fault::invalid(
+                format!("several approvals start with `{id}`"),
+                "Give more of the id.",
+            )),
+            (None, _) => Err(not_found(id)),
+        }
+    }
+}
+
+fn is_needed(
+    call: &Call,
+    Target { capability, document, group, access, .. }: &Target,
+) -> Result<bool, Fault> {
+    let is_staged = group.is_some() && capability.is_staged;
+    match capability.about.effects.approval {
+        ApprovalNeed::Always if is_staged => Err(Fault::invalid(
+            format!("{} always needs approval, so it cannot be a part of a group", capability.id()),
+            "Call it by itself.",
+        )),
+        ApprovalNeed::Always => Ok(true),
+        // Of a group, it is the commit that waits.
+        ApprovalNeed::Policy if !is_staged && !call.caller().is_operator() => {
+            let by_document = document.as_ref().is_some_and(|it| it.info().approval);
+            Ok(by_document || access.as_ref().is_some_and(|it| it.approval))
+        }
+        _ => Ok(false),
+    }
+}
+
+fn without_secrets(mut input: Value, schema: &Value) -> Value {
+    for (key, value) in input.as_object_mut().into_iter().flatten() {
+        if schema["properties"][key]["writeOnly"] == true && !value.is_null() {
+            *value = "(hidden)".into();
+        }
+    }
+    input
+}
+
+fn pending(call: &Call, Approval { id, diff, capability_id, .. }: Approval) -> Fault {
+    let hint = format!("The operator decides: sarctl approve {id}, or sarctl deny {id}");
+    let mut marks = call.marks();
+    (marks.approval_id, marks.diff) = (Some(id), diff);
+    Fault::new(Code::ApprovalRequired, format!("{capability_id} waits for approval"), hint)
+}
+
+fn denied(Approval { capability_id, decided_by, reason, .. }: &Approval) -> Fault {
+    let (who, why) =
+        (decided_by.as_deref().unwrap_or_default(), reason.as_ref().map(|it| format!(": {it}")));
+    let message = format!("{who} has denied {capability_id}{}", why.unwrap_or_default());
+    Fault::new(Code::ApprovalDenied, message, "Go on without it, or ask for something else.")
+}
+
+pub(super) fn stale(cause: Option<&str>) -> Fault {
+    let cause = cause.unwrap_or("the call would now change something else than it showed");
+    let hint = "Nothing was done. Its caller can make the call anew, for a fresh approval.";
+    Fault::new(Code::ApprovalStale, format!("the approval is stale: {cause}"), hint)
+}
+
+fn not_found(id: &str) -> Fault {
+    let message = format!("no approval's id starts with `{id}`");
+    Fault::new(Code::NotFound, message, "`sarctl approvals` lists them.")
+}
