@@ -131,7 +131,8 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
     let Some(agent) = run.sessions.owner(conversation) else {
         return idle(format!("an ended session of run {id}"), Grant::default());
     };
-    let role = role(agent, &run.spec);
+    let accesses = || run.spec.workflow.agents[agent].accesses.clone();
+    let role = role(agent, &run.spec).with_access(accesses());
     match run.agents[agent]
         .working()
         .filter(|(_, task)| run.sessions.of(agent, Some(task.id)).is_some())
@@ -149,7 +150,8 @@ fn session_caller(run: &Run, conversation: TurnId, entry: Entry) -> Caller {
                 .chain((task.role == Role::Manage && !agent.is_main()).then_some(REFER))
                 .chain(experiments(agent, &run.spec).filter(|_| task.wake.is_none()))
                 .chain((!run.spec.is_modelled(agent)).then_some(BORROW_MODEL))
-                .collect(),
+                .collect::<Grant>()
+                .with_access(accesses()),
             role,
             run: Some(id.to_string()),
             token: None,

@@ -74,6 +74,8 @@ impl Tree {
     pub fn add_to(&self, parts: &mut Parts) {
         let all = [project::capabilities, settings::capabilities, traffic::capabilities];
         parts.capabilities.extend(all.iter().flat_map(|of| of(self)));
+        parts.middleware.push(Arc::new(project::AwaitApprovals(self.clone())));
+        parts.feeds.push(Arc::new(project::RunFeed));
         parts.authenticator = Some(Arc::new(self.clone()));
     }
 

@@ -22,8 +22,10 @@ pub const SOCKET_FILE: &str = "sard.sock";
 /// Environment variables that the daemon, its clients and its children agree on.
 pub mod env {
     pub const DATA_DIR: &str = "SAR_DATA_DIR";
-    /// Set inside a turn, where it makes `sarctl` act as that turn.
+    /// Set inside a turn, where it makes `sarctl` act as that turn. It can also hold a scoped token.
     pub const TOKEN: &str = "SAR_TOKEN";
+    /// What a token of `sarctl token create` starts with.
+    pub const SCOPED_TOKEN: &str = "scoped.";
     pub const WORKFLOW_DIR: &str = "SAR_WORKFLOW_DIR";
 
     /// Whether Agents take this variable from whoever starts their run. It is stored with the run,

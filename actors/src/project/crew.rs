@@ -156,7 +156,9 @@ impl Crew {
 fn duty(run: &Run, name: &Name, agent: &AgentState, now: Timestamp) -> Duty {
     match agent.progress.turn {
         Some(turn) => {
-            let asleep_until = run.open_turns[&turn].sleeps.values().max().copied();
+            let open = &run.open_turns[&turn];
+            let for_approval = (!open.approvals.is_empty()).then_some(Timestamp(u64::MAX));
+            let asleep_until = for_approval.or(open.sleeps.values().max().copied());
             Duty::Run { turn, should_stop: agent.progress.is_stopping, asleep_until }
         }
         None if run.stage != Stage::Open => Duty::Dismiss,

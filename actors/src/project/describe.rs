@@ -61,6 +61,8 @@ pub fn agent_of(event: &Event) -> Option<&Name> {
         | Event::NotesPatched { agent, .. }
         | Event::Skipped { agent, .. }
         | Event::SleepBegun { agent, .. }
+        | Event::ApprovalAwaited { agent, .. }
+        | Event::ApprovalEnded { agent, .. }
         | Event::RequestOpened { agent, .. }
         | Event::RequestClosed { agent, .. }
         | Event::UsageCounted { agent, .. }
@@ -215,6 +217,17 @@ fn of_run(event: &Event) -> Description {
         Event::SleepBegun { until, .. } => {
             ("agent.sleeping", format!("Sleeps until {until}"), json!({"until": until}))
         }
+
+        Event::ApprovalAwaited { turn, id, capability, .. } => (
+            "agent.approval.awaited",
+            format!("{capability} waits for approval"),
+            json!({"turn": turn, "approvalId": id, "capabilityId": capability}),
+        ),
+        Event::ApprovalEnded { turn, id, .. } => (
+            "agent.approval.ended",
+            "The approval is decided".into(),
+            json!({"turn": turn, "approvalId": id}),
+        ),
 
         Event::RequestOpened { id, request, .. } => (
             "model.request.started",

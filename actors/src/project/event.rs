@@ -155,6 +155,18 @@ pub enum Event {
         until: Timestamp,
     },
 
+    ApprovalAwaited {
+        agent: Name,
+        turn: TurnId,
+        id: String,
+        capability: String,
+    },
+    ApprovalEnded {
+        agent: Name,
+        turn: TurnId,
+        id: String,
+    },
+
     RequestOpened {
         agent: Name,
         id: String,

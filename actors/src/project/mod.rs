@@ -2,11 +2,13 @@
 //! state together.
 
 mod actor;
+mod approvals;
 mod capabilities;
 mod crew;
 mod decide;
 mod describe;
 mod event;
+mod feed;
 mod group;
 mod inbox;
 mod inspections;
@@ -18,8 +20,10 @@ mod view;
 
 pub(crate) use self::{
     actor::{Project, ProjectMessage},
+    approvals::AwaitApprovals,
     capabilities::capabilities,
     decide::of_worker,
+    feed::RunFeed,
     runs::{announce_given_up, live_runs},
     state::Stage,
 };

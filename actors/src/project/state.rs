@@ -81,6 +81,9 @@ pub struct OpenTurn {
     pub appends: BTreeMap<String, u64>,
     /// By call, when its sleep ends.
     pub sleeps: BTreeMap<String, Timestamp>,
+    /// By approval, the capability that waits for it.
+    #[serde(default)]
+    pub approvals: BTreeMap<String, String>,
     pub usage: Usage,
     pub is_proxied: bool,
     /// Why the provider refused its latest request, if it did.
@@ -185,6 +188,16 @@ impl Replayable for Run {
             Event::SleepBegun { turn, call, until, .. } => {
                 self.open_turns.entry(*turn).or_default().sleeps.insert(call.clone(), *until);
             }
+            Event::ApprovalAwaited { turn, id, capability, .. } => {
+                self.open_turns
+                    .entry(*turn)
+                    .or_default()
+                    .approvals
+                    .insert(id.clone(), capability.clone());
+            }
+            Event::ApprovalEnded { turn, id, .. } => {
+                self.open_turns.entry(*turn).or_default().approvals.remove(id);
+            }
             Event::HandoffSaved { agent, turn, path, handoff } => {
                 path.inspect(|path| self.hand_over(*path, agent, handoff));
                 self.a_worker_has_finished |= !agent.is_main();
@@ -256,6 +269,12 @@ impl Replayable for Run {
 impl Run {
     pub fn scope(&self, path: PathId) -> &Scope {
         self.spec.workflow.scope(self.paths[&path].group.as_ref())
+    }
+
+    pub fn turn_awaiting(&self, approval: &str) -> Option<TurnId> {
+        self.open_turns
+            .iter()
+            .find_map(|(turn, open)| open.approvals.contains_key(approval).then_some(*turn))
     }
 
     /// The artifacts as they will be if `turn` commits.

@@ -43,6 +43,11 @@ impl Run {
     pub fn need(&self) -> Option<Need> {
         let id = self.spec.id;
         let need = |reason: String, hint: String| Some(Need { reason, hint });
+        let awaited = || {
+            let turns =
+                self.open_turns.values().filter(|it| !self.agents[&it.agent].progress.is_stopping);
+            turns.filter_map(|it| Some((&it.agent, it.approvals.first_key_value()?))).next()
+        };
         match (&self.halt, &self.question) {
             (Some(halt), _) => Some(Need::to_resume(halt.reason.clone(), id)),
             (None, Some((question, _))) => {
@@ -59,6 +64,10 @@ impl Run {
                     format!("Remove the cause, then: sarctl sync {id} [--keep PATH]"),
                 )
             }
+            _ if let Some((agent, (approval, capability))) = awaited() => need(
+                format!("{agent} waits for approval of {capability}."),
+                format!("sarctl approvals {approval}, then: sarctl approve {approval} (or deny)"),
+            ),
             _ if self.status() != Status::Paused => None,
             _ => match &self.exhausted {
                 Some(spent) => {

@@ -71,10 +71,15 @@ impl Client {
         }
     }
 
+    /// Calls with a scoped token instead of the operator's.
+    pub fn with_token(self, token: String) -> Self {
+        Self { session_token: Some(token), ..self }
+    }
+
     /// A turn's client stays endlessly patient.
     pub fn with_patience(self, patience: Patience) -> Self {
         Self {
-            patience: if self.session_token.is_some() { Patience::Endless } else { patience },
+            patience: if self.patience == Patience::Endless { Patience::Endless } else { patience },
             ..self
         }
     }

@@ -90,15 +90,24 @@ pub enum Command {
     /// Starts, stops or checks sard
     #[command(subcommand)]
     Daemon(DaemonAction),
+    /// Manages documents: state that capabilities change, with preview and undo
+    #[command(subcommand)]
+    Document(super::document::DocumentAction),
+    /// Manages tokens that may call only some capabilities
+    #[command(subcommand)]
+    Token(super::token::TokenAction),
+    #[command(flatten)]
+    Approval(super::approvals::ApprovalCommand),
+    /// Prints the log of all calls, one a line
+    Audit(super::audit::AuditFilter),
     /// Lists the capabilities that you may call
-    Catalog,
-    /// Calls a capability
-    Call {
-        capability: String,
-        /// Its input, or - to read that from stdin
-        #[arg(value_name = "JSON")]
-        input: Option<String>,
+    Catalog {
+        /// Only those of this document
+        #[arg(long, short, value_name = "NAME")]
+        document: Option<String>,
     },
+    /// Calls a capability
+    Call(super::call::CallArguments),
     /// Serves the catalog over MCP on stdio
     Mcp {
         /// Created once the tools have been listed

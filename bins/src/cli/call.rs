@@ -2,7 +2,10 @@ use std::{os::unix::process::CommandExt, path::Path};
 
 use sar_protocols::{
     Fault, OrFault,
-    api::control::{ServerLaunch, ServerRef},
+    api::{
+        Invocation, Nothing,
+        control::{ServerLaunch, ServerRef},
+    },
     env::TOKEN,
     workflow::{Syntax, parse},
 };
@@ -14,18 +17,40 @@ use super::{
     source::read_text,
 };
 
-pub async fn catalog(context: &Context) -> Result<Exit, Fault> {
-    let catalog = context.client()?.catalog().await?;
+#[derive(clap::Args)]
+pub struct CallArguments {
+    capability: String,
+    /// Its input, or - to read that from stdin
+    #[arg(value_name = "JSON")]
+    input: Option<String>,
+    /// The document that it acts on
+    #[arg(long, short, value_name = "NAME")]
+    document: Option<String>,
+    /// Shows what it would change, and performs nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Adds it to a group from group.begin
+    #[arg(long, value_name = "ID")]
+    group: Option<String>,
+    /// A call repeated with the same key takes effect once
+    #[arg(long)]
+    key: Option<String>,
+}
+
+pub async fn catalog(context: &Context, document: Option<String>) -> Result<Exit, Fault> {
+    let (client, list) = (context.client()?, Invocation::new("catalog.list", Nothing {}));
+    let catalog = match document {
+        Some(document) => client.send(list.on(document)).await.into_result()?,
+        None => client.catalog().await?,
+    };
     Ok(context.output.show(&catalog, |catalog| {
         table(catalog.iter().map(|entry| [entry.id.clone(), entry.description.clone()]))
     }))
 }
 
-pub async fn call(
-    context: &Context,
-    capability: &str,
-    input: Option<String>,
-) -> Result<Exit, Fault> {
+pub async fn call(context: &Context, arguments: CallArguments) -> Result<Exit, Fault> {
+    let CallArguments { capability: id, input, document, dry_run, group: tx_group_id, key } =
+        arguments;
     let text = match input.as_deref() {
         Some("-") => read_text(Path::new("/dev/stdin"))?,
         _ => input.unwrap_or_default(),
@@ -39,7 +64,9 @@ pub async fn call(
         )
     })?;
 
-    let outcome = context.client()?.invoke(capability, input).await;
+    let invocation =
+        Invocation { id, input, key, document, dry_run, tx_group_id, ..Invocation::default() };
+    let outcome = context.client()?.send(invocation).await;
     context.output.show(&outcome, |outcome| serde_json::json!(outcome));
     Ok(outcome
         .into_result::<Value>()

@@ -1,9 +1,12 @@
 //! The command lines of `sard` and `sarctl`. They parse, call and print; nothing is decided here.
 
 mod account;
+mod approvals;
 mod arguments;
+mod audit;
 mod call;
 mod daemon;
+mod document;
 mod experiments;
 mod follow;
 mod gateway;
@@ -19,6 +22,7 @@ mod source;
 mod start;
 mod steer;
 mod story;
+mod token;
 
 use std::path::PathBuf;
 
@@ -67,8 +71,12 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Gateway(action) => gateway::execute(context, action).await,
         Command::Results(command) => results::execute(context, command).await,
         Command::Account(action) => account::execute(context, action).await,
-        Command::Catalog => call::catalog(context).await,
-        Command::Call { capability, input } => call::call(context, &capability, input).await,
+        Command::Document(action) => document::execute(context, action).await,
+        Command::Token(action) => token::execute(context, action).await,
+        Command::Approval(command) => approvals::execute(context, command).await,
+        Command::Audit(filter) => audit::execute(context, filter).await,
+        Command::Catalog { document } => call::catalog(context, document).await,
+        Command::Call(arguments) => call::call(context, arguments).await,
         Command::Mcp { server: Some(name), .. } => call::become_server(context, name).await,
         Command::Mcp { ready_file, .. } => {
             sar_client::serve_mcp(context.client_for(Entry::Mcp)?, ready_file)
@@ -96,6 +104,9 @@ impl Context {
 
     fn client_for(&self, entry: Entry) -> Result<Client, Fault> {
         Ok(match session_token() {
+            Some(token) if token.starts_with(env::SCOPED_TOKEN) => {
+                Client::operator(self.dir()?, entry).with_token(token)
+            }
             Some(token) => Client::of_turn(self.dir()?, token, entry),
             None => Client::operator(self.dir()?, entry).on_long_wait(|fault| {
                 Output { is_json: false }

@@ -29,6 +29,8 @@ impl Exit {
             ValidationFailed | NotFound | CapabilityNotFound | KeyReused | Unsupported => {
                 Self::BadInput
             }
+            EngineRejected | TxGroupNotFound => Self::BadInput,
+            ApprovalRequired => Self::NeedsUser,
             _ => Self::Error,
         }
     }

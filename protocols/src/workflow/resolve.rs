@@ -11,12 +11,15 @@ use super::{
     Agent, DecisionBy, Edge, EdgeKind, Loop, Node, Performer, ResultFormat, Scope, Template,
     Termination, Workflow,
     file::{
-        AgentSettings, Collaboration, GroupEntry, LoopEntry, NodeKind, Orchestration, Placement,
-        RosterEntry, Routes, WorkflowFile,
+        AgentSettings, Collaboration, DocumentGrant, GroupEntry, LoopEntry, NodeKind,
+        Orchestration, Placement, RosterEntry, Routes, WorkflowFile,
     },
     templates::{default_orchestration, default_roster},
 };
-use crate::{Name, api::experiments::Resources};
+use crate::{
+    Name,
+    api::{experiments::Resources, governance::Access},
+};
 
 const MODEL_IDLE_SECONDS: u64 = 20 * 60;
 const TOOL_IDLE_SECONDS: u64 = 2 * 60 * 60;
@@ -101,6 +104,7 @@ fn agent(entry: &RosterEntry, given: &AgentSettings) -> Agent {
             .idle_limits
             .tool_seconds
             .or((!is_program).then_some(TOOL_IDLE_SECONDS)),
+        accesses: given.documents.iter().map(|grant| access(grant.clone()).into()).collect(),
         has_experiments: given.experiment_mcp && !is_main,
         placement: given.placement.clone().map(
             |Placement { cpus, gpus, memory_gb, timeout_seconds, partition, project, .. }| {
@@ -116,6 +120,12 @@ fn agent(entry: &RosterEntry, given: &AgentSettings) -> Agent {
             },
         ),
     }
+}
+
+fn access(
+    DocumentGrant { name, allow, read_only, approval, guardrails, .. }: DocumentGrant,
+) -> Access {
+    Access { documents: vec![name], allow, read_only, approval, guardrails }
 }
 
 fn root_scope(graph: &Orchestration, agents: &BTreeMap<Name, Agent>) -> Scope {

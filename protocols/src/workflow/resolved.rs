@@ -1,12 +1,18 @@
 //! The workflow as a run keeps it: every default filled in, so no later default can change it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::file::{DecisionBy, EdgeKind, Permission, ReasoningEffort};
-use crate::{Name, api::experiments::Resources};
+use crate::{
+    Name,
+    api::{experiments::Resources, governance::Access},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,6 +75,9 @@ pub struct Agent {
     pub has_experiments: bool,
     #[serde(default)]
     pub placement: Option<Resources>,
+    /// One for each of its documents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accesses: Vec<Arc<Access>>,
 }
 
 /// One graph: the root's or a group's.

@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use sar_protocols::{
     Code, Fault,
-    api::Descriptor,
+    api::{CapabilityKind, Descriptor, Nothing},
     text::{join, suggest},
 };
 use serde_json::{Value, json};
 
-use super::{Capability, Funnel, Grant};
+use super::{Call, Capability, Funnel, Grant};
 use crate::documents::Shelved;
 
 /// In place of a document's name: one that does not exist yet, which only `*` covers.
@@ -135,4 +135,13 @@ pub(crate) fn check_id(id: &str) -> Result<(), Fault> {
     }
     let hint = "Use letters, digits, `.`, `-` and `_`, with no `_` before another `_` or a dot.";
     Err(Fault::invalid(format!("`{id}` cannot be the id of a capability"), hint))
+}
+
+pub(super) fn capabilities() -> Vec<Capability> {
+    let list = async |call: Call, Nothing {}| match call.document_name() {
+        Some(document) => call.funnel().catalog_of(&call.caller().grant, document),
+        None => Ok(call.funnel().catalog(&call.caller().grant)),
+    };
+    let description = "Lists the capabilities that you may call, with their schemas.";
+    vec![Capability::new(CapabilityKind::Read, "catalog.list", description, super::BASIC, list)]
 }

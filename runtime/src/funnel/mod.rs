@@ -109,6 +109,7 @@ impl Funnel {
         let own = [
             approvals::capabilities,
             audit::capabilities,
+            catalog::capabilities,
             documents::capabilities,
             feed::capabilities,
             guardrails::capabilities,

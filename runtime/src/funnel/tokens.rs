@@ -9,6 +9,7 @@ use sar_protocols::{
         ApprovalNeed, CapabilityKind, Entry, Nothing,
         governance::{Access, CreateToken, Named, NewToken, TokenInfo, Tokens, matches_pattern},
     },
+    env::SCOPED_TOKEN,
     text::suggest,
 };
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,6 @@ use super::{Authenticator, Call, Caller, Capability, Funnel, GOVERN, Grant, chec
 use crate::journal::Batch;
 
 const TOKENS: &str = "token/";
-const SCOPED: &str = "scoped.";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -37,7 +37,7 @@ impl Authenticator for Funnel {
                 return Ok(Caller::operator(entry));
             }
             match (self.secrets().verify(token), &self.0.authenticator) {
-                (Some(subject), _) if subject.starts_with(SCOPED) => {
+                (Some(subject), _) if subject.starts_with(SCOPED_TOKEN) => {
                     let TokenInfo { name, access, .. } = self.valid_token(subject)?;
                     let grant = Grant::default().with_access([Arc::new(access)]);
                     let caller = Caller::new(caller_id(&name), entry, grant);
@@ -119,7 +119,7 @@ async fn create(call: Call, input: CreateToken) -> Result<NewToken, Fault> {
     }
     let _governing = funnel.0.governing.lock().await;
     let (entry, mut batch) = (format!("{TOKENS}{name}"), Batch::default());
-    let subject = format!("{SCOPED}{name}.{}", hex::encode(&call.key()[..8]));
+    let subject = format!("{SCOPED_TOKEN}{name}.{}", hex::encode(&call.key()[..8]));
     let info = match funnel.journal().entry::<Stored>(&entry)? {
         Some(earlier) if earlier.subject == subject => earlier.info,
         Some(_) => {

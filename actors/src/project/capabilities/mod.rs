@@ -22,6 +22,10 @@ use crate::{
     },
 };
 
+/// Those whose handlers tell in a dry run what they would do.
+const PREVIEWED: [&str; 7] =
+    ["run.start", "run.send", "run.answer", "run.pause", "run.resume", "run.budget", "run.cancel"];
+
 pub fn capabilities(tree: &Tree) -> Vec<Capability> {
     let own = declare! { tree;
         write "run.start", OPERATE, start::start,
@@ -101,5 +105,7 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
         write "state_request_main", REFER, groups::refer,
             "Decides to hand this turn's matter straight to Main, past the Leaders between.";
     };
-    own.into_iter().chain(git::capabilities(tree)).chain(experiments::capabilities(tree)).collect()
+    let own =
+        own.into_iter().map(|it| if PREVIEWED.contains(&it.id()) { it.previewed() } else { it });
+    own.chain(git::capabilities(tree)).chain(experiments::capabilities(tree)).collect()
 }

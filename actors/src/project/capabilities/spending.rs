@@ -8,7 +8,7 @@ use sar_runtime::funnel::Call;
 
 use crate::{
     Tree,
-    project::{Command, Event, Run, decide::unpriced},
+    project::{Command, Event, decide::unpriced},
     settings::Settings,
 };
 
@@ -23,7 +23,7 @@ pub async fn set_budget(tree: Tree, call: Call, input: SetBudget) -> Result<Ackn
             }
         }
     }
-    tree.command(run, call, Command::SetBudget(input.budget), Run::acknowledgement).await
+    super::steer::steer(tree, call, &input.run, Command::SetBudget(input.budget)).await
 }
 
 /// A budget in USD needs the fallback's too, or the run would fail just when that should save it.

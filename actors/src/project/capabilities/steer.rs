@@ -1,12 +1,13 @@
 use sar_protocols::{
-    Fault,
+    Fault, Timestamp,
     api::{Acknowledged, Answer, Cancel, Pause, RunRef, SendMessage, Text},
 };
-use sar_runtime::funnel::Call;
+use sar_runtime::{Draft, funnel::Call};
+use serde_json::{Value, json};
 
 use crate::{
     Tree,
-    project::{Command, Run},
+    project::{Command, Run, Stage, decide},
 };
 
 type Steered = Result<Acknowledged, Fault>;
@@ -39,8 +40,34 @@ pub async fn cancel(
     steer(tree, call, &run, Command::Cancel { actor, reason, keep_jobs }).await
 }
 
-async fn steer(tree: Tree, call: Call, run: &str, command: Command) -> Steered {
-    tree.command(tree.resolve(run)?, call, command, Run::acknowledgement).await
+pub async fn steer(tree: Tree, call: Call, run: &str, command: Command) -> Steered {
+    let run = tree.resolve(run)?;
+    if !call.is_dry_run() {
+        return tree.command(run, call, command, Run::acknowledgement).await;
+    }
+    let (before, mut after) = tree.inspect(run, |run, _| (run.clone(), run.clone())).await?;
+    decide(&mut Draft::new(&mut after, Timestamp::now()), command, &tree.services.policy)?;
+    let changed = controls(&before).into_iter().zip(controls(&after)).filter(|(was, is)| was != is);
+    let mut diff = json!({"run": run, "title": before.spec.title});
+    changed.for_each(|((key, before), (_, after))| {
+        diff[key] = json!({"before": before, "after": after})
+    });
+    if let Some(sent) = after.messages.get(before.messages.len()) {
+        diff["message"] = json!(sent.message);
+    }
+    call.propose(Some(diff)).map(|()| after.acknowledgement())
+}
+
+/// What a user steers. It leaves out what the run's own work changes, or every approval would be stale.
+fn controls(run: &Run) -> [(&'static str, Value); 5] {
+    let stage = if run.stage == Stage::Open { json!("open") } else { json!(run.status()) };
+    [
+        ("stage", stage),
+        ("paused", json!(run.is_paused)),
+        ("halt", json!(run.halt.as_ref().map(|halt| &halt.reason))),
+        ("question", json!(run.question.as_ref().map(|(question, _)| question))),
+        ("budget", json!(run.spending.budget)),
+    ]
 }
 
 fn not_blank(message: String) -> Result<Text, Fault> {

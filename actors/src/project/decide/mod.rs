@@ -84,6 +84,14 @@ pub enum Command {
         duration: Duration,
     },
 
+    AwaitApproval {
+        turn: TurnId,
+        fence: Fence,
+        id: String,
+        capability: String,
+    },
+    EndApproval(String),
+
     Deliver {
         turn: TurnId,
         fence: Fence,
@@ -218,6 +226,21 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
             let agent = control::acting_agent(run, turn, fence)?;
             if !run.open_turns[&turn].sleeps.contains_key(&call) {
                 run.emit(Event::SleepBegun { agent, turn, call, until: run.now() + duration });
+            }
+        }
+        Command::AwaitApproval { turn, fence, id, capability } => {
+            let agent = control::acting_agent(run, turn, fence)?;
+            if run.turn_awaiting(&id).is_none() {
+                run.emit(Event::ApprovalAwaited { agent, turn, id, capability });
+            }
+        }
+        Command::EndApproval(id) => {
+            if let Some(turn) = run.turn_awaiting(&id) {
+                run.emit(Event::ApprovalEnded {
+                    agent: run.open_turns[&turn].agent.clone(),
+                    turn,
+                    id,
+                });
             }
         }
         Command::OpenRequest { id, request } => budget::open_request(run, id, request)?,

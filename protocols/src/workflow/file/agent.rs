@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::api::governance::Guardrails;
+
 words!(Permission { Workspace, Compute, Yolo, ReadOnly });
 words!(Cluster { Slurm });
 words!(DecisionBy { Main, Agent });
@@ -43,8 +45,28 @@ object! {
         pub idle_limits: IdleLimits,
         /// Where on a cluster this Agent runs.
         pub placement: Option<Placement>,
+        /// The documents whose capabilities this Agent gets as tools.
+        #[schemars(length(max = 64))]
+        pub documents: Vec<DocumentGrant>,
         /// Accepted and ignored.
         pub proxy: Value,
+    }
+}
+
+object! {
+    /// A pack on a document, which the run creates if there is none of that name.
+    DocumentGrant requires ["name", "pack"] {
+        #[schemars(pattern(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"))]
+        pub name: String,
+        #[schemars(length(min = 1, max = 64))]
+        pub pack: String,
+        /// Capabilities by id, or as in `records.*`. All of the pack's by default.
+        #[schemars(length(max = 256), inner(length(min = 1, max = 128)))]
+        pub allow: Vec<String>,
+        pub read_only: bool,
+        /// Each write waits for `sarctl approve`.
+        pub approval: bool,
+        pub guardrails: Guardrails,
     }
 }
 

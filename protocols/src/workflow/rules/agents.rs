@@ -41,6 +41,12 @@ pub fn check_settings(
         check_harness(&at, given, own_harnesses, report);
         check_skills(&at, given, file, report);
         check_servers(&at, given, file, report);
+        let mut documents = HashSet::new();
+        for (at, grant) in numbered(&format!("{at}.documents"), &given.documents) {
+            if !documents.insert(&grant.name) {
+                report.add(&format!("{at}.name"), "is granted twice; join the two");
+            }
+        }
         let agent = workflow.agents.get(name);
         if agent.is_some_and(|agent| agent.skills.len() + agent.auto_skills.len() > MAX_SKILLS) {
             report.add(&at, format!("has more than {MAX_SKILLS} skills and autoSkills together"));

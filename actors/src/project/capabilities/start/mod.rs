@@ -1,6 +1,7 @@
 //! Starting a run: everything that can be refused is refused before the run exists.
 
 mod binding;
+mod documents;
 mod equipment;
 mod repository;
 mod unbuilt;
@@ -46,6 +47,10 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
 
     binding::apply_overrides(&mut workflow, &input, &services.ports)?;
     let mut warnings = unbuilt::check(&file, &workflow, &services.ports)?;
+    let new_documents = documents::check(&call, &file, &workflow).await?;
+    warnings.extend(
+        new_documents.iter().map(|it| format!("The document {} is new, and empty.", it.name)),
+    );
     let settings = services.settings();
     let logins = binding::sign_in(&settings, &workflow, &input)?;
     let budget = budget(&file, &input);
@@ -128,6 +133,10 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
     check_budget(&budget, &spec)?;
     warnings.extend(binding::unconfined_warning(&spec));
 
+    if call.is_dry_run() {
+        return Ok(RunStarted { id, workspace: spec.workspace.clone(), warnings });
+    }
+    documents::create(&call, new_documents).await?;
     let (files, planned) = (Files { inputs, source, selection: input.selection }, spec.clone());
     let prepared = blocking(move || workspace::prepare(&planned, &files, &file, &services)).await?;
     let RunSpec { inputs, git, .. } = Arc::make_mut(&mut spec);
