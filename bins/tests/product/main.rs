@@ -14,6 +14,7 @@ mod forge_logins;
 mod forges;
 mod gateway;
 mod git;
+mod kernel;
 mod layering;
 mod proxy;
 mod steering;

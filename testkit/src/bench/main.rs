@@ -1,7 +1,8 @@
 //! SAR's benchmarks; docs/performance.md has the method.
-//! `sar-bench [REPEATS [steps|turns|proxy|delivery|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
+//! `sar-bench [REPEATS [steps|turns|proxy|documents|delivery|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
 
 mod delivery;
+mod documents;
 mod experiments;
 mod proxy;
 mod turns;
@@ -22,10 +23,11 @@ const RUNS: u64 = 64;
 const SHORT_RUN: u64 = 100;
 
 type Suite = fn() -> Vec<(&'static str, f64)>;
-const SUITES: [(&str, Suite); 5] = [
+const SUITES: [(&str, Suite); 6] = [
     ("steps", || [&one_run_then_a_crash()[..], &many_runs()].concat()),
     ("turns", || [&turns::warm_turns()[..], &turns::command_turns()].concat()),
     ("proxy", proxy::proxied_requests),
+    ("documents", documents::calls),
     ("delivery", delivery::one_file),
     ("experiments", || [&experiments::waiting()[..], &experiments::wakes()].concat()),
 ];
