@@ -14,9 +14,12 @@ pub mod session;
 pub mod settings;
 mod slots;
 pub mod traffic;
+mod vitals;
 
+pub use identity::ActingTurn;
 pub use root::Tree;
 pub use services::{Policy, Ports};
+pub use vitals::{Health, Load};
 
 /// A table of capabilities whose handlers take the tree.
 macro_rules! declare {

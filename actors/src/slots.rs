@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use sar_protocols::{RunId, TaskId, Timestamp};
 use tokio::sync::Notify;
 
-use crate::{Policy, project::Claim};
+use crate::{Load, Policy, project::Claim};
 
 pub struct Slots {
     ledger: Mutex<Ledger>,
@@ -79,6 +79,11 @@ impl Slots {
         let mut ledger = self.ledger.lock();
         let claims = ledger.runs.remove(&run).map(|earlier| earlier.claims).unwrap_or_default();
         ledger.runs.insert(run, Claimant { claims, wake: Box::new(wake) });
+    }
+
+    pub fn load(&self) -> [Load; 2] {
+        let of = |it: &Pool| Load { running: it.held, queued: it.queue.len(), limit: it.limit };
+        self.ledger.lock().pools.each_ref().map(of)
     }
 
     pub fn leave(&self, run: RunId) {

@@ -37,6 +37,8 @@ pub use sar_client::Client;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
 pub use sar_runtime::{DataDir, documents, funnel, journal};
+pub use sar_systemd::Notifier;
+pub use sar_telemetry::Otlp;
 
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);
 

@@ -19,6 +19,8 @@ use sar_runtime::{
     journal::{Disk, Journal, RealDisk},
 };
 use sar_server::{Listeners, Server};
+use sar_systemd::Notifier;
+use sar_telemetry::{Metrics, Otlp, Traces};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Backends;
@@ -41,6 +43,8 @@ pub struct Config {
     pub git: Arc<dyn Git>,
     /// Your own capabilities, packs, middleware and resources, beside the standard ones.
     pub parts: Parts,
+    /// Where traces go. Without it there are none.
+    pub otlp: Option<Otlp>,
 }
 
 impl Config {
@@ -57,6 +61,7 @@ impl Config {
             disk: Arc::new(RealDisk),
             git: Arc::new(Gitoxide),
             parts: Parts::default(),
+            otlp: None,
         }
     }
 }
@@ -66,6 +71,7 @@ pub struct Runtime {
     tree: Tree,
     funnel: Funnel,
     dir: DataDir,
+    traces: Option<Traces>,
     /// Taken by the first of `close` and `drop`.
     open: Option<(Server, DataDirLock)>,
 }
@@ -85,6 +91,7 @@ impl Runtime {
             disk,
             git,
             mut parts,
+            otlp,
         } = config;
         let (dir, lock, journal, secrets, mut keepers) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
@@ -126,16 +133,26 @@ impl Runtime {
                 .address()
                 .map(|address| format!("http://{address}{}", sar_gateway::PATH)),
         };
+        // Before the tree, so that they see what recovery does.
+        let traces = match &otlp {
+            Some(otlp) => Some(Traces::start(&journal, otlp).await?),
+            None => None,
+        };
+        let metrics = Metrics::new(&journal, traces.as_ref())?;
+        let observers = traces.iter().map(Traces::middleware).chain([metrics.middleware()]);
+        parts.middleware.splice(..0, observers);
         let tree =
             Tree::start(dir.clone(), journal.clone(), secrets.clone(), policy, ports).await?;
-        let status = daemon_status(&dir, listeners.address(), journal.clone());
         tree.add_to(&mut parts);
-        parts.capabilities.push(status);
+        let status = daemon_status(&dir, listeners.address(), journal.clone());
+        parts.capabilities.extend([status, metrics.capability(&tree)]);
         parts.packs.extend(sar_packs::standard());
         let funnel = Funnel::open(journal, secrets, parts).await?;
         funnel.resume()?;
-        let server = listeners.serve(funnel.clone(), sar_gateway::routes(tree.clone(), outbound));
-        Ok(Self { tree, funnel, dir, open: Some((server, lock)) })
+        let monitoring = sar_telemetry::routes(tree.clone(), funnel.clone());
+        let server = listeners
+            .serve(funnel.clone(), sar_gateway::routes(tree.clone(), outbound).merge(monitoring));
+        Ok(Self { tree, funnel, dir, traces, open: Some((server, lock)) })
     }
 
     /// Calls a capability as the operator.
@@ -156,10 +173,18 @@ impl Runtime {
         &self.dir
     }
 
+    /// Tells systemd that this is ready, and then feeds its watchdog. It never returns.
+    pub async fn attend(&self, notifier: &Notifier) {
+        match notifier.attend(&self.tree).await {}
+    }
+
     /// Frees the data directory. Running turns go on under their keepers, for the next start to adopt.
     pub async fn close(mut self) {
         let lock = self.open.take().map(|(_server, lock)| lock);
         self.funnel.close();
+        if let Some(traces) = self.traces.take() {
+            traces.close().await;
+        }
         self.tree.close().await;
         drop(lock);
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::files;
 
 const MARKER: &str = "sar.json";
+const CONFIG: &str = "sard.toml";
 const LOCK: &str = "sard.lock";
 /// A killed daemon's lock lingers until the kernel has closed its files.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -46,6 +47,10 @@ impl DataDir {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.0.join(CONFIG)
     }
 
     pub fn private(&self) -> PathBuf {
@@ -138,7 +143,7 @@ impl DataDir {
         let names: Vec<_> =
             fs::read_dir(&self.0).or_fault(&reading)?.flatten().map(|e| e.file_name()).collect();
         if !names.iter().any(|name| name == MARKER) {
-            let ours = [LOCK, "sar.json.new", "lost+found"];
+            let ours = [LOCK, CONFIG, "sar.json.new", "lost+found"];
             return match names.iter().find(|name| !ours.iter().any(|own| name == own)) {
                 None => Ok(None),
                 Some(name) => Err(self.refusal(

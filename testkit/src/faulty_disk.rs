@@ -39,6 +39,11 @@ impl FaultyDisk {
         self.0.lock().fault = None;
     }
 
+    /// Every write and sync hangs until the result is dropped.
+    pub fn stall(&self) -> impl Sized + '_ {
+        self.0.lock()
+    }
+
     /// Undoes a seeded share of the writes that were never synced. The journal must be closed.
     pub fn lose_power(&self, seed: u64) {
         let mut random = fastrand::Rng::with_seed(seed);

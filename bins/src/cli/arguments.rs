@@ -100,6 +100,11 @@ pub enum Command {
     Approval(super::approvals::ApprovalCommand),
     /// Prints the log of all calls, one a line
     Audit(super::audit::AuditFilter),
+    /// Has systemd run sard
+    #[command(subcommand)]
+    Service(super::service::ServiceAction),
+    #[command(flatten)]
+    Manuals(super::manuals::Manuals),
     /// Lists the capabilities that you may call
     Catalog {
         /// Only those of this document

@@ -11,6 +11,7 @@ use sar_protocols::{
     Code, Fault, OrFault,
     api::{DaemonStatus, Nothing},
 };
+use sar_systemd::Unit;
 use serde_json::json;
 use tokio::{
     io::AsyncReadExt,
@@ -23,19 +24,17 @@ use super::{Context, arguments::DaemonAction, output::Exit, session_token};
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn execute(context: &Context, action: DaemonAction) -> Result<Exit, Fault> {
+    if let DaemonAction::Stop = action {
+        let stopped = stop(context).await?;
+        let text = if stopped { "sard has stopped." } else { "sard is not running." };
+        return Ok(context.output.show(&json!({"stopped": stopped}), |_| text));
+    }
     let status = match (&action, probe(context).await) {
         (DaemonAction::Start, Err(fault)) if fault.code == Code::Unavailable => {
             start(context).await?
         }
-        (DaemonAction::Stop, Err(fault)) if fault.code == Code::Unavailable => {
-            return Ok(context.output.show(&json!({"stopped": false}), |_| "sard is not running."));
-        }
         (_, status) => status?,
     };
-    if let DaemonAction::Stop = action {
-        stop(status.pid).or_fault("stop sard")?;
-        return Ok(context.output.show(&json!({"stopped": true}), |_| "sard has stopped."));
-    }
     context.output.show(&status, |status| match &status.problem {
         None => format!(
             "sard {} is ready: process {}, data in {}",
@@ -60,16 +59,45 @@ pub async fn ensure(context: &Context) -> Result<Client, Fault> {
     Ok(context.client()?.knowing_the_daemon())
 }
 
+/// Tells whether there was one to stop.
+pub async fn stop(context: &Context) -> Result<bool, Fault> {
+    // Only systemd can stop a service that hangs, or that it is about to start again.
+    let managed = match unit(context)? {
+        Some(unit) => unit.stop().await,
+        None => Ok(false),
+    };
+    // That leaves one which was started by hand, or whose unit is beyond this user's rights.
+    // It exits with 0, after which systemd does not restart it.
+    match probe(context).await {
+        Ok(status) => terminate(status.pid).or_fault("stop sard").map(|()| true),
+        Err(fault) if fault.code == Code::Unavailable => managed,
+        Err(fault) => Err(fault),
+    }
+}
+
+pub fn executable() -> Result<PathBuf, Fault> {
+    let beside = std::env::current_exe().ok().map(|sarctl| sarctl.with_file_name("sard"));
+    beside.filter(|sard| sard.exists()).or_else(|| which::which("sard").ok()).ok_or_else(|| {
+        Fault::new(Code::NotFound, "cannot find sard", "Put it beside sarctl or on the PATH.")
+    })
+}
+
+/// The one that is installed for this data directory. A turn has no say over it.
+fn unit(context: &Context) -> Result<Option<Unit>, Fault> {
+    Ok(Unit::installed(context.dir()?.path()).filter(|_| session_token().is_none()))
+}
+
 async fn probe(context: &Context) -> Result<DaemonStatus, Fault> {
     context.client()?.with_patience(Patience::None).call("daemon.status", Nothing {}).await
 }
 
 async fn start(context: &Context) -> Result<DaemonStatus, Fault> {
-    let beside = std::env::current_exe()
-        .ok()
-        .map(|sarctl| sarctl.with_file_name("sard"))
-        .filter(|sard| sard.exists());
-    let mut sard = tokio::process::Command::new(beside.unwrap_or(PathBuf::from("sard")))
+    if let Some(unit) = unit(context)? {
+        context.output.note(format_args!("Starting {} through systemd.", unit.name()));
+        unit.start().await?;
+        return probe(context).await;
+    }
+    let mut sard = tokio::process::Command::new(executable()?)
         .arg("--detached")
         .arg("--data-dir")
         .arg(context.dir()?.path())
@@ -77,7 +105,7 @@ async fn start(context: &Context) -> Result<DaemonStatus, Fault> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()
-        .or_fault("start sard, which belongs beside sarctl or on the PATH")?;
+        .or_fault("start sard")?;
 
     // It closes its stdout when it is ready, or says there why it cannot be.
     let mut complaint = Vec::new();
@@ -106,7 +134,7 @@ async fn start(context: &Context) -> Result<DaemonStatus, Fault> {
 }
 
 /// Returns when the process has exited.
-fn stop(pid: u32) -> std::io::Result<()> {
+fn terminate(pid: u32) -> std::io::Result<()> {
     let process = pidfd_open(
         Pid::from_raw(pid as i32).ok_or(std::io::ErrorKind::NotFound)?,
         PidfdFlags::empty(),

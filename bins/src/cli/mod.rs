@@ -5,6 +5,7 @@ mod approvals;
 mod arguments;
 mod audit;
 mod call;
+mod config_file;
 mod daemon;
 mod document;
 mod experiments;
@@ -13,11 +14,14 @@ mod gateway;
 mod harness;
 mod inspect;
 mod login;
+mod manuals;
 mod output;
 mod probe;
 mod results;
 mod sard;
 mod sard_backends;
+mod sard_traces;
+mod service;
 mod source;
 mod start;
 mod steer;
@@ -55,6 +59,8 @@ pub fn sarctl() -> u8 {
 async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
     match command {
         Command::Daemon(action) => daemon::execute(context, action).await,
+        Command::Service(action) => service::execute(context, action).await,
+        Command::Manuals(command) => manuals::execute(context, command),
         Command::Validate(workflow) => source::validate(context, &workflow),
         Command::Schema => Ok(context.output.document(sar_protocols::workflow::schema())),
         Command::Run(arguments) => start::run(context, *arguments).await,

@@ -9,21 +9,28 @@ use std::{
     time::Duration,
 };
 
-use clap::Parser;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sar_protocols::{Fault, OrFault};
+use sar_systemd::Notifier;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{output::Output, sard_backends::BackendArguments};
+use super::{config_file::ConfigFile, output::Output, sard_backends::BackendArguments};
 use crate::{Config, Runtime};
 
 /// The SAR daemon. It stays in the foreground, and turns that are running outlive it.
 #[derive(Parser)]
-#[command(name = "sard", version)]
-struct Sard {
+#[command(name = "sard", version, after_help = SETTINGS)]
+pub struct Sard {
     /// [default: $SAR_DATA_DIR, or ~/.local/state/sar]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// The file of settings [default: sard.toml in the data directory]
+    #[arg(long, value_name = "FILE", env = "SAR_CONFIG")]
+    config: Option<PathBuf>,
+    /// Checks the settings, shows where each comes from, and exits
+    #[arg(long)]
+    check_config: bool,
     /// Where the HTTP API listens, beside the socket in the data directory
     #[arg(long, value_name = "ADDR", env = "SAR_LISTEN", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
@@ -62,27 +69,27 @@ struct Sard {
     detached: bool,
     #[command(flatten)]
     backends: BackendArguments,
+    #[command(flatten)]
+    traces: super::sard_traces::TraceArguments,
 }
 
-/// Runs `sard` with this process's arguments, and returns its exit code.
+const SETTINGS: &str = "Each long option is also a key of sard.toml, as in `worker-slots = 4`.
+An option overrides its variable, and both override the file.";
+
+/// Runs `sard` with this process's arguments, and returns its exit code. Call it before any thread
+/// is started.
 pub fn sard() -> u8 {
-    let arguments = Sard::parse();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(arguments.log)
-        .log_internal_errors(false)
-        .init();
-    let is_detached = arguments.detached;
-    if is_detached {
-        sar_process::close_inherited_descriptors();
-    }
-    let served = tokio::runtime::Runtime::new().or_fault("start").and_then(|runtime| {
-        let served = runtime.block_on(serve(arguments));
-        runtime.shutdown_background();
-        served
-    });
-    served.map_or_else(
+    // SAFETY: there is no other thread yet.
+    #[allow(unsafe_code)]
+    let inherited = unsafe { Notifier::take_from_environment() };
+    // Mistakes are reported by the second pass, which has the file's settings too.
+    let given = Sard::command().ignore_errors(true).get_matches();
+    let is_detached = given.get_one("detached") == Some(&true);
+    // One that `sarctl` has started is not the service whose variables it may have been left.
+    let notifier = if is_detached { Notifier::default() } else { inherited };
+    run(&given, &notifier).map_or_else(
         |fault| {
+            notifier.failed(&fault);
             if is_detached {
                 // `sarctl` reports it, unless it has gone too.
                 let _ = writeln!(io::stdout(), "{}", serde_json::json!(fault));
@@ -93,7 +100,31 @@ pub fn sard() -> u8 {
     )
 }
 
-async fn serve(arguments: Sard) -> Result<(), Fault> {
+fn run(given: &ArgMatches, notifier: &Notifier) -> Result<(), Fault> {
+    let path = |id| given.get_one::<PathBuf>(id).cloned();
+    let usual = super::data_dir(path("data_dir"))?.config();
+    let mut file = ConfigFile::read(&Sard::command(), path("config").as_deref(), &usual)?;
+    let matches = file.complete(Sard::command(), given);
+    let arguments = Sard::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(arguments.log)
+        .log_internal_errors(false)
+        .init();
+    if arguments.check_config {
+        arguments.into_config()?;
+        Output { is_json: false }.show(&(), |()| file.explain(&Sard::command(), &matches));
+        return Ok(());
+    } else if arguments.detached {
+        sar_process::close_inherited_descriptors();
+    }
+    let runtime = tokio::runtime::Runtime::new().or_fault("start")?;
+    let served = runtime.block_on(serve(arguments, notifier));
+    runtime.shutdown_background();
+    served
+}
+
+async fn serve(arguments: Sard, notifier: &Notifier) -> Result<(), Fault> {
     let is_detached = arguments.detached;
     if is_detached {
         rustix::process::setsid().or_fault("leave the terminal's session")?;
@@ -104,7 +135,7 @@ async fn serve(arguments: Sard) -> Result<(), Fault> {
     let mut terminate = signal(SignalKind::terminate()).or_fault("listen for signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).or_fault("listen for signals")?;
 
-    let runtime = Runtime::start(arguments.into_config()?).await?;
+    let runtime = notifier.during_start(Runtime::start(arguments.into_config()?)).await?;
     if is_detached {
         detach(&runtime).or_fault("open sard's log")?;
     }
@@ -112,7 +143,9 @@ async fn serve(arguments: Sard) -> Result<(), Fault> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        () = runtime.attend(notifier) => {}
     }
+    notifier.stopping();
     runtime.close().await;
     tracing::info!("stopped");
     Ok(())
@@ -142,6 +175,7 @@ impl Sard {
             listen: Some(self.listen),
             adopt_host: self.adopt_host,
             backends: self.backends.into(),
+            otlp: self.traces.receiver()?,
             ..config
         })
     }

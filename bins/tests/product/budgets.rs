@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{COMPLETE, chain, world};
 
 /// Makes one request with the variables that a bound script gets, and prints the answer.
-const ASK: &str = r#"python3 -c '
+pub const ASK: &str = r#"python3 -c '
 import json, os, urllib.request as http
 body = {"model": os.environ["SAR_MODEL"], "stream": True, "messages": [{"role": "user", "content": "Hello."}]}
 key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}

@@ -10,9 +10,10 @@ use serde_json::json;
 
 use crate::{COMPLETE, chain, world};
 
-fn start(world: &World, disk: &FaultyDisk) -> (tokio::runtime::Runtime, Runtime) {
+pub fn start(world: &World, disk: &FaultyDisk) -> (tokio::runtime::Runtime, Runtime) {
     let config = Config {
         helper: Some(env!("CARGO_BIN_EXE_sard").into()),
+        listen: Some(([127, 0, 0, 1], 0).into()),
         disk: Arc::new(disk.clone()),
         ..Config::new(world.path("data"))
     };

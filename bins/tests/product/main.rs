@@ -4,6 +4,7 @@
 mod acp;
 mod budgets;
 mod command_line;
+mod config_file;
 mod confinement;
 mod control_tools;
 mod crashes;
@@ -16,10 +17,13 @@ mod gateway;
 mod git;
 mod kernel;
 mod layering;
+mod monitoring;
 mod proxy;
+mod service;
 mod steering;
 mod strict_model;
 mod supervision;
+mod traces;
 
 use sar_testkit::World;
 use serde_json::{Value, json};
