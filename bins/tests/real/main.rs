@@ -10,6 +10,7 @@ mod forges;
 mod full_disk;
 mod logins;
 mod samples;
+mod systemd;
 mod teams;
 mod translation;
 
