@@ -2,10 +2,12 @@
 //! rules, the actor that performs the effects, its ports and its capabilities.
 
 pub mod agent;
+mod doctor;
 mod effect;
 pub mod experiment;
 mod identity;
 pub mod lease;
+pub mod notify;
 pub mod project;
 pub mod repository;
 mod root;

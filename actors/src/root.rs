@@ -9,12 +9,13 @@ use sar_runtime::{
     funnel::Parts,
     journal::Journal,
     random_hex,
-    supervisor::{self, ActorId, Address, Child, Reply, Supervised, answer},
+    supervisor::{self, ActorId, Address, Child, Reply, Supervised, Timer, answer},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Policy, Ports,
+    notify::{self, Courier, CourierMessage},
     project::{self, Project, ProjectMessage},
     services::Services,
     settings::{self, SettingsActor, SettingsMessage},
@@ -24,6 +25,7 @@ use crate::{
 
 const FIRST_REBUILD_WAIT: Duration = Duration::from_millis(20);
 const LONGEST_REBUILD_WAIT: Duration = Duration::from_secs(2);
+const COURIER_REST: Duration = Duration::from_secs(60);
 
 /// A handle to the running tree, valid across all its restarts.
 #[derive(Clone)]
@@ -72,7 +74,12 @@ impl Tree {
 
     /// Adds its capabilities, its runs' events and its sessions' tokens to a funnel's.
     pub fn add_to(&self, parts: &mut Parts) {
-        let all = [project::capabilities, settings::capabilities, traffic::capabilities];
+        let all = [
+            project::capabilities,
+            settings::capabilities,
+            traffic::capabilities,
+            notify::capabilities,
+        ];
         parts.capabilities.extend(all.iter().flat_map(|of| of(self)));
         parts.middleware.push(Arc::new(project::AwaitApprovals(self.clone())));
         parts.feeds.push(Arc::new(project::RunFeed));
@@ -143,6 +150,7 @@ pub(crate) enum RootMessage {
     Summon(RunId, Reply<Address<ProjectMessage>>),
     RestartProject(RunId),
     RestartSettings,
+    RestartCourier,
 }
 
 pub(crate) enum Whereabouts {
@@ -155,6 +163,8 @@ struct Root {
     myself: Address<RootMessage>,
     services: Arc<Services>,
     settings: Child<SettingsMessage>,
+    courier: Child<CourierMessage>,
+    courier_revival: Option<Timer>,
     projects: HashMap<RunId, Child<ProjectMessage>>,
     runs_by_actor: HashMap<ActorId, RunId>,
 }
@@ -169,12 +179,15 @@ impl Supervised for Root {
             myself,
             services,
             settings: Child::default(),
+            courier: Child::default(),
+            courier_revival: None,
             projects: HashMap::new(),
             runs_by_actor: HashMap::new(),
         };
         // No run may start on settings that could not be read.
         root.start_settings().await;
         reachable(&root.settings)?;
+        root.start_courier().await;
         root.services.slots.close();
         for run in project::live_runs(&root.services.journal)? {
             root.start_project(run).await;
@@ -207,6 +220,11 @@ impl Supervised for Root {
                 self.settings.end_backoff();
                 self.start_settings().await;
             }
+            RootMessage::RestartCourier => {
+                self.courier.forgive();
+                self.courier.end_backoff();
+                self.start_courier().await;
+            }
         }
         Ok(())
     }
@@ -219,6 +237,18 @@ impl Supervised for Root {
                 self.check_given_up(run).await?;
             }
             (Some(run), None) => drop(self.projects.remove(&run)),
+            (None, cause) if self.courier.is(child) => {
+                self.courier.failed(
+                    cause.unwrap_or_default(),
+                    &self.myself,
+                    RootMessage::RestartCourier,
+                );
+                // No run's user can be told of this one, so it comes back by itself.
+                self.courier_revival = self
+                    .courier
+                    .given_up()
+                    .map(|_| self.myself.tell_after(COURIER_REST, RootMessage::RestartCourier));
+            }
             (None, cause) => {
                 self.settings.forgive();
                 self.settings.failed(
@@ -236,7 +266,14 @@ impl Root {
     async fn check_given_up(&mut self, run: RunId) -> Result<(), Fault> {
         let Some(cause) = self.projects[&run].given_up() else { return Ok(()) };
         self.services.slots.leave(run);
-        project::announce_given_up(&self.services.journal, run, cause).await
+        project::announce_given_up(&self.services, run, cause).await
+    }
+
+    async fn start_courier(&mut self) {
+        if self.courier.is_unstarted() && !self.services.ports.notifiers.is_empty() {
+            let (services, restart) = (self.services.clone(), RootMessage::RestartCourier);
+            self.courier.start::<Courier, _>(&self.myself, services, restart).await;
+        }
     }
 
     async fn start_settings(&mut self) {

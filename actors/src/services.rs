@@ -10,6 +10,7 @@ use sar_runtime::{DataDir, Secrets, journal::Journal, supervisor::Address};
 use crate::{
     experiment::backend::Backend,
     lease::DirectoryLocks,
+    notify::Notifier,
     repository::{Repositories, forge::Forges, git::Git},
     session::{Harness, process::Processes},
     settings::{Settings, SettingsMessage},
@@ -30,6 +31,11 @@ pub struct Policy {
     pub resident_for: Duration,
     /// Folders of skills, searched in this order.
     pub skill_roots: Vec<PathBuf>,
+    /// The turns in a row that may spend tokens and change nothing, unless the workflow says.
+    /// With 0, any number may.
+    pub stall_turns: u32,
+    /// How long a target may take over one notification.
+    pub notify_timeout: Duration,
 }
 
 impl Default for Policy {
@@ -40,6 +46,8 @@ impl Default for Policy {
             retry_wait: Duration::from_secs(2),
             resident_for: Duration::from_secs(600),
             skill_roots: standard_skill_roots(),
+            stall_turns: 20,
+            notify_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -55,6 +63,7 @@ pub struct Ports {
     pub git: Arc<dyn Git>,
     pub forges: Arc<dyn Forges>,
     pub providers: Arc<dyn Providers>,
+    pub notifiers: Vec<Arc<dyn Notifier>>,
     /// Where clients outside a keeper reach the proxy.
     pub proxy_url: Option<String>,
 }

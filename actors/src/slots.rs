@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
-use sar_protocols::{RunId, TaskId, Timestamp};
+use sar_protocols::{RunId, TaskId, Timestamp, api::SlotUse};
 use tokio::sync::Notify;
 
 use crate::{Load, Policy, project::Claim};
@@ -89,6 +89,23 @@ impl Slots {
     pub fn leave(&self, run: RunId) {
         self.claim(run, Vec::new());
         self.ledger.lock().runs.remove(&run);
+    }
+
+    /// For Workers, then for Main.
+    pub fn usage(&self) -> [SlotUse; 2] {
+        let ledger = self.ledger.lock();
+        [false, true].map(|is_main| {
+            let holders = ledger.runs.iter().flat_map(|(run, claimant)| {
+                let held = claimant.claims.iter().filter(move |(claim, standing)| {
+                    claim.is_main == is_main && *standing == Standing::Holding
+                });
+                held.map(|_| *run)
+            });
+            let (mut holders, pool) =
+                (Vec::from_iter(holders), &ledger.pools[usize::from(is_main)]);
+            holders.sort();
+            SlotUse { limit: pool.limit, holders, queued: pool.queue.len() }
+        })
     }
 
     /// Replaces the run's claims, and returns the tasks that hold a slot.

@@ -23,6 +23,7 @@
 
 mod backends;
 pub mod cli;
+mod doctor;
 mod runtime;
 
 use std::{
@@ -32,12 +33,12 @@ use std::{
 
 pub use backends::{BackendKind, Backends};
 pub use runtime::{Config, Runtime};
-pub use sar_actors::{Policy, session};
+pub use sar_actors::{Policy, notify::Notifier, session};
 pub use sar_client::Client;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
 pub use sar_runtime::{DataDir, documents, funnel, journal};
-pub use sar_systemd::Notifier;
+pub use sar_systemd::Systemd;
 pub use sar_telemetry::Otlp;
 
 static IS_OWN_HELPER: AtomicBool = AtomicBool::new(false);

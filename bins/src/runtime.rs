@@ -2,6 +2,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use sar_actors::{
     Policy, Ports, Tree,
+    notify::Notifier,
     repository::git::Git,
     session::{Harness, process::Processes},
 };
@@ -19,7 +20,7 @@ use sar_runtime::{
     journal::{Disk, Journal, RealDisk},
 };
 use sar_server::{Listeners, Server};
-use sar_systemd::Notifier;
+use sar_systemd::Systemd;
 use sar_telemetry::{Metrics, Otlp, Traces};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -45,6 +46,8 @@ pub struct Config {
     pub parts: Parts,
     /// Where traces go. Without it there are none.
     pub otlp: Option<Otlp>,
+    /// Each is told when a run is completed or needs its user.
+    pub notifiers: Vec<Arc<dyn Notifier>>,
 }
 
 impl Config {
@@ -62,6 +65,7 @@ impl Config {
             git: Arc::new(Gitoxide),
             parts: Parts::default(),
             otlp: None,
+            notifiers: Vec::new(),
         }
     }
 }
@@ -92,6 +96,7 @@ impl Runtime {
             git,
             mut parts,
             otlp,
+            notifiers,
         } = config;
         let (dir, lock, journal, secrets, mut keepers) = blocking(move || {
             let (dir, lock) = DataDir::claim(&data_dir, adopt_host)?;
@@ -129,6 +134,7 @@ impl Runtime {
             git,
             forges: Arc::new(StandardForges::default()),
             providers: outbound.clone(),
+            notifiers,
             proxy_url: listeners
                 .address()
                 .map(|address| format!("http://{address}{}", sar_gateway::PATH)),
@@ -145,7 +151,8 @@ impl Runtime {
             Tree::start(dir.clone(), journal.clone(), secrets.clone(), policy, ports).await?;
         tree.add_to(&mut parts);
         let status = daemon_status(&dir, listeners.address(), journal.clone());
-        parts.capabilities.extend([status, metrics.capability(&tree)]);
+        let doctor = crate::doctor::capability(tree.clone(), dir.clone(), backends);
+        parts.capabilities.extend([status, doctor, metrics.capability(&tree)]);
         parts.packs.extend(sar_packs::standard());
         let funnel = Funnel::open(journal, secrets, parts).await?;
         funnel.resume()?;
@@ -174,8 +181,8 @@ impl Runtime {
     }
 
     /// Tells systemd that this is ready, and then feeds its watchdog. It never returns.
-    pub async fn attend(&self, notifier: &Notifier) {
-        match notifier.attend(&self.tree).await {}
+    pub async fn attend(&self, systemd: &Systemd) {
+        match systemd.attend(&self.tree).await {}
     }
 
     /// Frees the data directory. Running turns go on under their keepers, for the next start to adopt.

@@ -81,6 +81,10 @@ impl DataDir {
         self.run(run).join("repository.git")
     }
 
+    pub fn checkpoints(&self, run: RunId) -> PathBuf {
+        self.run(run).join("checkpoints.git")
+    }
+
     pub fn experiments(&self, run: RunId) -> PathBuf {
         self.run(run).join("experiments")
     }
@@ -110,23 +114,8 @@ impl DataDir {
         let using = format!("use {} as the data directory", path.display());
         files::create_private_dir(path).or_fault(&using)?;
         let dir = Self(path.canonicalize().or_fault(&using)?);
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-
-        let marker = dir.read_marker()?;
-        if let Some(marker) = marker.as_ref().filter(|marker| marker.host != host && !adopt_host) {
-            return Err(dir.refusal(
-                format!("belongs to the host `{}`, and this is `{host}`", marker.host),
-                "Run SAR on that host, or pick a local folder with --data-dir. \
-                 If nothing runs there any more, start once with `sard --adopt-host`.",
-            ));
-        }
+        let (marker, host) = dir.vet(adopt_host)?;
         let lock = dir.lock()?;
-        if dir.runs().exists() && !dir.journal().exists() {
-            return Err(dir.refusal(
-                "has runs but no journal",
-                "Restore private/journal.redb from a backup.",
-            ));
-        }
         if marker.is_none_or(|marker| marker.host != host) {
             let marker = serde_json::json!(Marker { format: FORMAT_VERSION, host });
             files::write_durably(&dir.0.join(MARKER), format!("{marker}\n").as_bytes())
@@ -135,6 +124,30 @@ impl DataDir {
         files::create_private_dir(&dir.private()).or_fault(&using)?;
         files::sync(&dir.0).or_fault(&using)?;
         Ok((dir, lock))
+    }
+
+    /// Refuses what [`Self::claim`] would, but only reads.
+    pub fn check(&self) -> Result<(), Fault> {
+        self.vet(false).map(drop)
+    }
+
+    /// Its marker, and this host's name.
+    fn vet(&self, adopt_host: bool) -> Result<(Option<Marker>, String), Fault> {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let marker = self.read_marker()?;
+        if let Some(marker) = marker.as_ref().filter(|marker| marker.host != host && !adopt_host) {
+            return Err(self.refusal(
+                format!("belongs to the host `{}`, and this is `{host}`", marker.host),
+                "Run SAR on that host, or pick a local folder with --data-dir. \
+                 If nothing runs there any more, start once with `sard --adopt-host`.",
+            ));
+        } else if self.runs().exists() && !self.journal().exists() {
+            return Err(self.refusal(
+                "has runs but no journal",
+                "Restore private/journal.redb from a backup.",
+            ));
+        }
+        Ok((marker, host))
     }
 
     /// `None` for a directory that is still empty.

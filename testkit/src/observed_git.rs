@@ -57,6 +57,8 @@ impl Git for Observed<Arc<dyn Git>> {
     pass_on! { self;
         fn create(dir: &Path, seed: &Seed) -> (CommitId, Vec<Issue>) => dir;
         fn recover(dir: &Path) -> ();
+        fn checkpoint(dir: &Path, folder: &Path, by: &Authorship) -> (CommitId, Vec<Issue>) => by.message;
+        fn copy(from: &Path, dir: &Path, main: &CommitId, others: &[CommitId]) -> () => dir;
     }
 
     fn open(&self, dir: &Path) -> Result<Arc<dyn Repository>, Fault> {

@@ -6,4 +6,4 @@ mod state;
 
 pub(crate) use self::describe::describe;
 pub(crate) use actor::{AgentActor, AgentMessage};
-pub use state::{AgentEvent, AgentState, Deferral, Role, Task, TaskOutcome};
+pub use state::{AgentEvent, AgentState, Deferral, Progress, Role, Task, TaskOutcome};

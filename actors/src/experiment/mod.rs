@@ -8,5 +8,7 @@ pub mod rules;
 mod state;
 mod watch;
 
-pub use self::state::{Entry, ExperimentEvent, ExperimentId, Experiments};
-pub(crate) use self::{describe::describe, files::read_log, monitor::job_of, watch::Watch};
+pub use self::state::{Entry, ExperimentEvent, ExperimentId, Experiments, News};
+pub(crate) use self::{
+    describe::describe, files::read_log, monitor::job_of, state::remember, watch::Watch,
+};

@@ -7,10 +7,12 @@ use sar_protocols::{
         experiments::{Experiment, ExperimentState},
     },
 };
+use sar_runtime::journal::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::backend::{Outcome, Plan, Progress};
+use crate::project::Event;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -118,6 +120,12 @@ impl Experiments {
         }
     }
 
+    /// One that had ended in the run that this is a fork of.
+    pub fn inherit(&mut self, id: ExperimentId, entry: &Entry) {
+        self.last = id;
+        self.live.extend((entry.news == News::Unseen).then(|| (id, entry.clone())));
+    }
+
     /// Its Inbox has every result so far.
     pub fn open_turn(&mut self, agent: &Name) {
         self.advance(agent, News::Unseen, News::Shown);
@@ -137,6 +145,18 @@ impl Experiments {
                 *news = to;
             }
         }
+    }
+}
+
+/// Adds a record of a run to all its experiments so far.
+pub fn remember(all: &mut BTreeMap<ExperimentId, Entry>, record: &Record<Event>) {
+    match &record.event {
+        Event::Experiment { id, event: ExperimentEvent::Submitted(entry) }
+        | Event::ExperimentInherited { id, entry } => drop(all.insert(*id, *entry.clone())),
+        Event::Experiment { id, event } => {
+            _ = all.entry(*id).and_modify(|entry| entry.apply(event, record.at))
+        }
+        _ => {}
     }
 }
 

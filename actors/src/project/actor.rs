@@ -8,16 +8,19 @@ use sar_runtime::{
 
 use super::{
     Action, Command, Decision, Findings, Halt, HaltKind, Run,
+    checkpoints::Checkpoints,
     crew::Crew,
     decide::{artifacts_to_verify, decide, dispatch},
     inspections::Inspections,
     runs::{self, Circumstances, Request},
+    stall::Lookout,
     state::Stage,
 };
 use crate::{
     experiment::{ExperimentId, Watch},
     identity::ActingTurn,
     lease::{LeaseActor, LeaseMessage, Workspace},
+    notify,
     repository::{Report, Store, Workshop},
     services::Services,
     session::{Ending, TurnReport},
@@ -44,6 +47,8 @@ pub enum ProjectMessage {
     /// The checkout of a turn that has ended has been looked at.
     Inspected(TurnId, Box<(TurnReport, Result<Findings, Fault>)>),
     Chore(Box<Report>),
+    /// What the Project itself has found out, beside its messages.
+    Observed(Box<Command>),
     Used(TurnId, Usage),
     RetryDue(Name),
     Dismissed(Name),
@@ -66,6 +71,8 @@ pub struct Project {
     /// For a run with Git.
     workshop: Option<Workshop>,
     inspections: Inspections,
+    checkpoints: Checkpoints,
+    lookout: Lookout,
     lease: Child<LeaseMessage>,
     has_workspace: bool,
     workspace_retry: Option<Timer>,
@@ -90,6 +97,12 @@ impl Supervised for Project {
         if services.journal.entry(&runs::summary_key(id))?.as_ref() != Some(&summary) {
             runs::enlist(run.batch(), &summary, true);
         }
+        if run.state().has_open_work() {
+            let (state, services) = (run.state().clone(), services.clone());
+            let found = blocking(move || state.survey(&services)).await;
+            // As its first message, so that the runs of a starting daemon share their commits.
+            myself.tell(ProjectMessage::Observed(Box::new(Command::Recovered(found))));
+        }
         let forget = Command::ForgetRequests { incarnation: services.incarnation.clone() };
         run.decide(Timestamp::now(), |run| decide(run, forget, &services.policy))?;
         run.commit().await?;
@@ -111,6 +124,8 @@ impl Supervised for Project {
             watch,
             workshop,
             inspections,
+            checkpoints: Checkpoints::default(),
+            lookout: Lookout::default(),
             lease,
             has_workspace: false,
             workspace_retry: None,
@@ -160,8 +175,14 @@ impl Supervised for Project {
                     altered: self.altered_artifacts(turn, false).await,
                     ..Findings::default()
                 };
+                if self.run.state().wants_a_checkpoint(turn, &report) {
+                    let ended = (turn, report, findings);
+                    self.checkpoints.take(self.run.state(), ended, &self.services, &self.myself);
+                    return Ok(());
+                }
                 return self.step(Some(Command::EndTurn { turn, report, findings })).await;
             }
+            ProjectMessage::Observed(command) => return self.step(Some(*command)).await,
             ProjectMessage::Inspected(turn, inspected) => {
                 let (report, findings) = *inspected;
                 return self
@@ -256,6 +277,9 @@ impl Project {
         if self.run.state().announced != announced {
             let summary = self.run.state().summary();
             runs::enlist(self.run.batch(), &summary, true);
+            if let Some(news) = self.run.state().news(announced.as_ref()) {
+                notify::post(self.run.batch(), &self.services.ports, &news);
+            }
         }
         Ok(())
     }
@@ -267,6 +291,7 @@ impl Project {
         let run = self.run.state();
         self.crew.instruct(run, decided_at).await;
         self.watch.direct(run).await;
+        self.lookout.look_if_due(run, &self.services, &self.myself);
         let is_dismissed = run.stage != Stage::Open
             && run.open_turns.is_empty()
             && self.crew.is_dismissed()

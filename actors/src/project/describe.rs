@@ -29,6 +29,8 @@ pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> ap
         | "git.waiting"
         | "experiment.outage"
         | "budget.exhausted"
+        | "project.stalled"
+        | "checkpoint.failed"
         | "invocation.waiting"
         | "agent.repair.requested" => Level::Warning,
         _ => Level::Info,
@@ -55,6 +57,7 @@ pub fn agent_of(event: &Event) -> Option<&Name> {
         | Event::Rejected { agent, .. }
         | Event::Decided { agent, .. }
         | Event::HandoffSaved { agent, .. }
+        | Event::ReportInherited { agent, .. }
         | Event::TurnClosed { agent, .. }
         | Event::Displayed { agent, .. }
         | Event::TaskReceipt { agent, .. }
@@ -265,6 +268,26 @@ fn of_run(event: &Event) -> Description {
             ("user.intervention.requested", question.to_string(), json!({"message": question}))
         }
         Event::Answered => plain("user.intervention.answered", "The user has answered"),
+
+        Event::Recovered(found) => super::recovery::describe(found),
+        Event::FilesChanged { .. } => {
+            plain("workspace.observed", "The count towards a stall starts from these files")
+        }
+        Event::Stalled { reason } => plain("project.stalled", reason),
+        Event::Checkpointed { turn, saved } => super::checkpoints::describe(*turn, saved),
+        Event::ReportInherited { turn, handoff, .. } => (
+            "handoff.inherited",
+            clip(handoff, 501).into(),
+            json!({"turn": turn, "handoff": handoff}),
+        ),
+        Event::ExperimentInherited { id, entry } => {
+            ("experiment.inherited", format!("{id}: {}", entry.view.state), json!(entry.view))
+        }
+        Event::Forked(from) => (
+            "project.forked",
+            format!("Goes on from run {} at {}", from.source, from.seq),
+            json!({"source": from.source, "seq": from.seq, "commit": from.commit}),
+        ),
 
         Event::Paused => plain("project.pause.requested", "Pause requested"),
         Event::Halted(halt) => (

@@ -18,10 +18,13 @@ use sar_protocols::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Exhaustion, GroupRun, OpenRequest, PathId, RunSpec};
+use super::{
+    Exhaustion, GroupRun, OpenRequest, PathId, RunSpec, Saved, decide::fork::Handover,
+    recovery::Found,
+};
 use crate::{
     agent::AgentEvent,
-    experiment::{ExperimentEvent, ExperimentId},
+    experiment::{Entry, ExperimentEvent, ExperimentId},
     lease::LeaseEvent,
     repository::RepositoryEvent,
     session::{Failure, SessionEvent},
@@ -202,6 +205,31 @@ pub enum Event {
         wake: Box<Wake>,
     },
     Answered,
+
+    /// What was found of the open work after a restart.
+    Recovered(Vec<Found>),
+    FilesChanged {
+        fingerprint: u64,
+    },
+    /// The run pauses.
+    Stalled {
+        reason: String,
+    },
+    Checkpointed {
+        turn: TurnId,
+        saved: Saved,
+    },
+    /// The turn is one of the run that this is a fork of.
+    ReportInherited {
+        agent: Name,
+        turn: TurnId,
+        handoff: Text,
+    },
+    ExperimentInherited {
+        id: ExperimentId,
+        entry: Box<Entry>,
+    },
+    Forked(Box<Handover>),
 
     Paused,
     Halted(Halt),

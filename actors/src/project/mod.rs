@@ -4,6 +4,7 @@
 mod actor;
 mod approvals;
 mod capabilities;
+mod checkpoints;
 mod crew;
 mod decide;
 mod describe;
@@ -12,11 +13,16 @@ mod feed;
 mod group;
 mod inbox;
 mod inspections;
+mod marks;
+mod news;
+mod recovery;
 mod runs;
 mod spec;
 mod spending;
+mod stall;
 mod state;
 mod view;
+mod waits;
 
 pub(crate) use self::{
     actor::{Project, ProjectMessage},
@@ -28,6 +34,7 @@ pub(crate) use self::{
     state::Stage,
 };
 pub use self::{
+    checkpoints::Saved,
     decide::{Claim, Command, Findings, begin, decide, dispatch},
     event::{Action, Decision, Event, Halt, HaltKind},
     group::GroupRun,

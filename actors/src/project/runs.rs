@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sar_protocols::{
-    Code, Fault, RunId,
+    Code, Fault, RunId, Timestamp,
     api::{Need, RunSummary, Status},
     text::{clip, join},
 };
@@ -19,8 +19,9 @@ use tokio::sync::oneshot;
 
 use super::{Command, Event, ProjectMessage, Run, RunSpec};
 use crate::{
-    Tree,
+    Tree, notify,
     root::{RootMessage, Whereabouts},
+    services::Services,
 };
 
 const HISTORY_PAGE: usize = 4096;
@@ -38,6 +39,10 @@ pub fn summary_key(run: RunId) -> String {
 
 pub fn live_runs(journal: &Journal) -> Result<Vec<RunId>, Fault> {
     journal.entries(LIVE)
+}
+
+pub fn exists(journal: &Journal, run: RunId) -> Result<bool, Fault> {
+    Ok(journal.entry::<RunSummary>(&summary_key(run))?.is_some())
 }
 
 pub fn is_live(journal: &Journal, run: RunId) -> Result<bool, Fault> {
@@ -63,11 +68,20 @@ pub fn mark_given_up(summary: &mut RunSummary, cause: &str) {
 }
 
 /// Tells the run list, and whoever waits. The run's next Project puts the entry right again.
-pub async fn announce_given_up(journal: &Journal, run: RunId, cause: &str) -> Result<(), Fault> {
-    let mut batch = Batch::default();
+pub async fn announce_given_up(services: &Services, run: RunId, cause: &str) -> Result<(), Fault> {
+    let (journal, mut batch) = (&services.journal, Batch::default());
     if let Some(mut summary) = journal.entry(&summary_key(run))? {
         mark_given_up(&mut summary, cause);
         batch.put(summary_key(run), &summary);
+        if !services.ports.notifiers.is_empty() {
+            // Loading the run may be just what fails, or panics.
+            let journal = journal.clone();
+            let load = move || Durable::<Run>::load(&journal, stream(run)).ok();
+            let loaded = tokio::task::spawn_blocking(load).await.ok().flatten();
+            let usage = loaded.map(|run| run.state().spending.total);
+            let id = format!("{run}:given-up:{}", Timestamp::now().0);
+            notify::post(&mut batch, &services.ports, &notify::about(id, summary, "", usage));
+        }
     }
     journal.commit(batch).await
 }

@@ -37,6 +37,12 @@ pub struct RunSpec {
     pub equipment: BTreeMap<Name, Equipment>,
     pub unconfined: bool,
     pub environment: Option<BTreeMap<String, String>>,
+    /// In place of the daemon's.
+    #[serde(default)]
+    pub stall_turns: Option<u32>,
+    /// Never with Git.
+    #[serde(default)]
+    pub has_checkpoints: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

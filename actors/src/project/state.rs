@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Action, Decision, Event, Exhaustion, GroupRun, Halt, RunSpec, event::TurnOutcome,
-    spending::Spending,
+    Action, Decision, Event, Exhaustion, GroupRun, Halt, RunSpec, event::TurnOutcome, marks::Marks,
+    spending::Spending, stall::Stall,
 };
 use crate::{
     agent::{AgentEvent, AgentState},
@@ -110,6 +110,8 @@ pub struct Run {
     pub question: Option<(Text, Box<Wake>)>,
     /// What the last `StatusChanged` said.
     pub announced: Option<(Status, Option<Need>)>,
+    pub marks: Marks,
+    pub stall: Stall,
 
     pub paths: BTreeMap<PathId, Path>,
     pub groups: BTreeMap<PathId, GroupRun>,
@@ -139,11 +141,13 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 5;
+    const SNAPSHOT_VERSION: u32 = 6;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
         self.updated_at = at;
+        self.marks.apply(event, at);
+        self.count_towards_a_stall(event);
         match event {
             Event::Created(spec) => (self.spec, self.created_at) = (spec.clone(), at),
             Event::PathOpened { path, group, owner } => {
@@ -201,10 +205,7 @@ impl Replayable for Run {
             Event::HandoffSaved { agent, turn, path, handoff } => {
                 path.inspect(|path| self.hand_over(*path, agent, handoff));
                 self.a_worker_has_finished |= !agent.is_main();
-                let summary = clip(handoff, SUMMARY_CHARS).into();
-                let entry =
-                    HistoryEntry { turn: *turn, agent: agent.clone(), report: self.seq, summary };
-                push_bounded(&mut self.history, Arc::new(entry), HISTORY_ENTRIES);
+                self.add_to_history(agent, *turn, handoff);
             }
             Event::TurnClosed { turn, outcome, .. } => self.close_turn(*turn, *outcome),
             Event::LoopAdvanced { path, id, counters, .. } => {
@@ -250,6 +251,14 @@ impl Replayable for Run {
             }
             Event::Answered => self.question = None,
 
+            Event::Recovered(_) | Event::FilesChanged { .. } | Event::Checkpointed { .. } => {}
+            Event::ReportInherited { agent, turn, handoff } => {
+                self.add_to_history(agent, *turn, handoff)
+            }
+            Event::ExperimentInherited { id, entry } => self.experiments.inherit(*id, entry),
+            Event::Forked(handover) => self.take_over(handover),
+
+            Event::Stalled { .. } => self.is_paused = true,
             Event::Paused => self.is_paused = true,
             Event::Halted(halt) => self.halt = Some(halt.clone()),
             Event::Resumed => (self.is_paused, self.halt) = (false, None),
@@ -326,6 +335,12 @@ impl Run {
 
     pub(super) fn hand_over(&mut self, path: PathId, from: &Name, handoff: &Text) {
         self.paths.entry(path).or_default().handoff = Some((from.clone(), handoff.clone()));
+    }
+
+    fn add_to_history(&mut self, agent: &Name, turn: TurnId, handoff: &str) {
+        let summary = clip(handoff, SUMMARY_CHARS).into();
+        let entry = HistoryEntry { turn, agent: agent.clone(), report: self.seq, summary };
+        push_bounded(&mut self.history, Arc::new(entry), HISTORY_ENTRIES);
     }
 
     fn close_turn(&mut self, turn: TurnId, outcome: TurnOutcome) {

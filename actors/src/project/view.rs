@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use sar_protocols::{
     Name, Timestamp,
     api::{
-        Acknowledged, ActiveTask, Need, RunStatus, RunSummary, Status, Text,
+        Acknowledged, ActiveTask, Finish, Need, RunStatus, RunSummary, Status, Text,
         delivery::RepositoryStatus,
     },
     text::clip,
 };
 
-use super::{PathId, Run, inbox::assignment, state::Stage};
+use super::{Exhaustion, PathId, Run, inbox::assignment, state::Stage};
 use crate::agent::{AgentState, Deferral};
 
 impl Run {
@@ -50,9 +50,7 @@ impl Run {
         };
         match (&self.halt, &self.question) {
             (Some(halt), _) => Some(Need::to_resume(halt.reason.clone(), id)),
-            (None, Some((question, _))) => {
-                need(format!("Main asks: {question}"), format!("sarctl answer {id} TEXT"))
-            }
+            (None, Some((question, _))) => Some(self.need_of_answer(question)),
             _ if let Some(problem) = self
                 .repository
                 .write_back_problem
@@ -70,12 +68,25 @@ impl Run {
             ),
             _ if self.status() != Status::Paused => None,
             _ => match &self.exhausted {
-                Some(spent) => {
-                    need(spent.reason.clone(), format!("sarctl budget {id} --{} MORE", spent.limit))
-                }
-                None => need("The run is paused.".into(), format!("sarctl resume {id}")),
+                Some(spent) => Some(self.need_of_budget(spent)),
+                None => Some(self.need_of_resuming()),
             },
         }
+    }
+
+    pub(super) fn need_of_answer(&self, question: &str) -> Need {
+        let hint = format!("sarctl answer {} TEXT", self.spec.id);
+        Need { reason: format!("Main asks: {question}"), hint }
+    }
+
+    pub(super) fn need_of_budget(&self, spent: &Exhaustion) -> Need {
+        let hint = format!("sarctl budget {} --{} MORE", self.spec.id, spent.limit);
+        Need { reason: spent.reason.clone(), hint }
+    }
+
+    pub(super) fn need_of_resuming(&self) -> Need {
+        let reason = self.stall.reason.as_deref().unwrap_or("The run is paused.").into();
+        Need { reason, hint: format!("sarctl resume {}", self.spec.id) }
     }
 
     pub fn summary(&self) -> RunSummary {
@@ -86,6 +97,7 @@ impl Run {
             status: self.status(),
             needs_user: self.need(),
             created_at: self.created_at,
+            finished: self.marks.finished_at.map(|at| Finish { at, usage: self.spending.total }),
         }
     }
 
@@ -150,6 +162,7 @@ impl Run {
             _ if status == Status::Completed => "accepted".into(),
             _ if self.question.is_some() => "user-intervention-required".into(),
             _ if self.exhausted.is_some() => "budget-exhausted".into(),
+            _ if self.is_paused && self.stall.reason.is_some() => "stalled".into(),
             (None, Some((name, agent))) if agent.progress.waits_because.is_some() => {
                 format!("{name}:rate-limited")
             }

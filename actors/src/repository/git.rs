@@ -22,6 +22,25 @@ pub trait Git: Send + Sync {
 
     fn open(&self, dir: &Path) -> Result<Arc<dyn Repository>, Fault>;
 
+    /// Commits the files of `folder` that no `.gitignore` excludes, on `main` of a repository that is
+    /// made if need be. The folder is only read. What could not be taken is named.
+    fn checkpoint(
+        &self,
+        dir: &Path,
+        folder: &Path,
+        by: &Authorship,
+    ) -> Result<(CommitId, Vec<Issue>), Fault>;
+
+    /// Makes a repository of its own with `main` at this commit of another, which is only read.
+    /// It also gets the `others`.
+    fn copy(
+        &self,
+        from: &Path,
+        dir: &Path,
+        main: &CommitId,
+        others: &[CommitId],
+    ) -> Result<(), Fault>;
+
     /// Clears the lock files that a killed daemon left. Nothing else may be using the repository.
     fn recover(&self, dir: &Path) -> Result<(), Fault>;
 }

@@ -36,6 +36,9 @@ pub trait Processes: Send + Sync {
     /// Ends and forgets all the Agent's processes but `keep`.
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault>;
 
+    /// How it stands, without touching it. It may read the frames from `offset` on.
+    fn presence(&self, seat: &Seat, id: TurnId, offset: u64) -> Presence;
+
     /// When a process that has ended began and ended.
     fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]>;
 
@@ -45,6 +48,19 @@ pub trait Processes: Send + Sync {
 
     /// How a staged process has ended, once its script no longer runs. `None` if it never began.
     fn exit_of_staged(&self, seat: &Seat, id: TurnId) -> Result<Option<Exit>, Fault>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    /// It was never launched.
+    Absent,
+    Running,
+    /// Its keeper has recorded how.
+    Ended,
+    /// It was cut off: its keeper died, or gave up waiting for the daemon.
+    Gone,
+    /// It is on a cluster, or its spool cannot be read.
+    Unknown,
 }
 
 /// A cluster that runs staged processes, each in a job of a name that no other has.

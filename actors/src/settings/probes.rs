@@ -46,13 +46,19 @@ pub async fn list(
     _: Call,
     ListProbes { search_path }: ListProbes,
 ) -> Result<Probes, Fault> {
-    let settings = tree.services.settings();
-    let probes = settings.probes.iter().map(|SavedProbe { probe, fingerprint: then }| {
-        let now =
-            fingerprint(&tree.services, settings.gateway(&probe.gateway)?, probe, &search_path);
-        Ok(Probe { stale: now != *then, ..probe.clone() })
-    });
-    Ok(Probes { probes: probes.collect::<Result<_, Fault>>()? })
+    Ok(Probes { probes: tree.probes(&search_path)? })
+}
+
+impl Tree {
+    pub(crate) fn probes(&self, search_path: &Option<String>) -> Result<Vec<Probe>, Fault> {
+        let settings = self.services.settings();
+        let probes = settings.probes.iter().map(|SavedProbe { probe, fingerprint: then }| {
+            let now =
+                fingerprint(&self.services, settings.gateway(&probe.gateway)?, probe, search_path);
+            Ok(Probe { stale: now != *then, ..probe.clone() })
+        });
+        probes.collect()
+    }
 }
 
 async fn save(

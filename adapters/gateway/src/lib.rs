@@ -10,6 +10,7 @@ mod providers;
 mod redact;
 mod tools;
 pub mod translate;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ use sar_actors::Tree;
 
 pub use self::outbound::{Guard, Outbound};
 use self::translate::Trouble;
+pub use self::webhook::Webhook;
 
 /// Where the routes are, beneath the daemon's address.
 pub const PATH: &str = "/proxy";

@@ -22,7 +22,7 @@ mod tree;
 
 use std::{path::Path, sync::Arc};
 
-use sar_actors::repository::git::{Git, Repository, Seed};
+use sar_actors::repository::git::{Authorship, Git, Repository, Seed};
 use sar_protocols::{Fault, Issue, api::git::CommitId};
 
 use crate::{error::attempt, repository::Bare};
@@ -38,6 +38,25 @@ impl Git for Gitoxide {
 
     fn open(&self, dir: &Path) -> Result<Arc<dyn Repository>, Fault> {
         Ok(Arc::new(attempt("open the repository", dir, || Bare::open(dir))?))
+    }
+
+    fn checkpoint(
+        &self,
+        dir: &Path,
+        folder: &Path,
+        by: &Authorship,
+    ) -> Result<(CommitId, Vec<Issue>), Fault> {
+        attempt("take a checkpoint of", folder, || seed::checkpoint(dir, folder, by))
+    }
+
+    fn copy(
+        &self,
+        from: &Path,
+        dir: &Path,
+        main: &CommitId,
+        others: &[CommitId],
+    ) -> Result<(), Fault> {
+        attempt("copy the repository", from, || repository::copy(from, dir, main, others))
     }
 
     fn recover(&self, dir: &Path) -> Result<(), Fault> {

@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use sar_actors::session::{
     Purpose, Seat,
-    process::{Allocator, Exit, Launch, Process, Processes},
+    process::{Allocator, Exit, Launch, Presence, Process, Processes},
 };
 use sar_protocols::{Code, Fault, OrFault, Timestamp, TurnId, workflow::Permission};
 use sar_runtime::{DataDir, Secrets, files};
@@ -298,6 +298,13 @@ impl Processes for Keepers {
             ended.or_fault(format_args!("prove that the processes of turn {id} have ended"))?;
         }
         Ok(())
+    }
+
+    fn presence(&self, seat: &Seat, id: TurnId, offset: u64) -> Presence {
+        match (seat.placement(), keeper_dir(seat, id)) {
+            (Some(_), dir) if dir.exists() => Presence::Unknown,
+            (_, dir) => SpoolReader::presence(&dir, offset).unwrap_or(Presence::Unknown),
+        }
     }
 
     fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]> {

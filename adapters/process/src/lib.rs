@@ -8,6 +8,7 @@ mod keeper;
 mod keepers;
 mod links;
 mod locks;
+mod notify;
 mod placed;
 mod protocol;
 mod spool;
@@ -15,6 +16,7 @@ mod staging;
 mod tree;
 
 pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};
-pub use keeper::{close_inherited_descriptors, keeper_main};
+pub use keeper::{can_confine, close_inherited_descriptors, keeper_main};
 pub use keepers::{KeeperOptions, Keepers};
 pub use locks::KernelLocks;
+pub use notify::NotifyCommand;

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use sar_actors::session::process::{Exit, Frame};
+use sar_actors::session::process::{Exit, Frame, Presence};
 use sar_protocols::Timestamp;
 
 use crate::{protocol, tree::Marker};
@@ -105,13 +105,28 @@ impl SpoolReader {
 
     /// How the process of a keeper that is gone has ended. `None` if it was never started.
     pub fn exit(dir: &Path) -> io::Result<Option<Exit>> {
-        let Some(mut spool) = Self::open(dir, 0)? else { return Ok(None) };
-        while let Some(frame) = spool.next()? {
+        Self::open(dir, 0)?.map_or(Ok(None), Self::read_to_exit)
+    }
+
+    pub fn presence(dir: &Path, offset: u64) -> io::Result<Presence> {
+        let Some(spool) = Self::open(dir, offset)? else { return Ok(Presence::Absent) };
+        if spool.has_keeper()? && !spool.header()?.is_some_and(|header| header.has_ended) {
+            return Ok(Presence::Running);
+        }
+        Ok(match spool.read_to_exit()? {
+            None => Presence::Absent,
+            Some(Exit::Lost | Exit::Abandoned | Exit::Evicted) => Presence::Gone,
+            Some(_) => Presence::Ended,
+        })
+    }
+
+    fn read_to_exit(mut self) -> io::Result<Option<Exit>> {
+        while let Some(frame) = self.next()? {
             if let Frame::Exit(exit) = frame {
                 return Ok(Some(exit));
             }
         }
-        Ok(spool.header()?.map(Header::unrecorded_exit))
+        Ok(self.header()?.map(Header::unrecorded_exit))
     }
 
     /// The file is made just before the process starts, and last written when it has ended.

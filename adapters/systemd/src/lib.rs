@@ -6,6 +6,6 @@ mod unit;
 
 pub use self::{
     definition::Definition,
-    notifier::Notifier,
+    notifier::Systemd,
     unit::{Scope, Unit},
 };

@@ -30,12 +30,12 @@ const PROGRESS_BYTES: u64 = 4096;
 
 /// By default it has no manager, and says nothing.
 #[derive(Clone, Default)]
-pub struct Notifier {
+pub struct Systemd {
     socket: Option<SocketAddr>,
     watchdog: Option<Duration>,
 }
 
-impl Notifier {
+impl Systemd {
     /// `socket` is a path, or `@` and an abstract name.
     pub fn new(socket: &OsStr, watchdog: Option<Duration>) -> Self {
         let socket = match socket.as_bytes() {

@@ -74,6 +74,8 @@ pub enum Command {
     #[command(flatten)]
     Steer(Steer),
     #[command(flatten)]
+    Unattended(super::unattended::Unattended),
+    #[command(flatten)]
     Results(Results),
     /// Manages GitHub and Gitea accounts
     #[command(subcommand)]
@@ -241,6 +243,9 @@ pub struct RunArguments {
     /// Lets every Agent do whatever you can
     #[arg(long)]
     pub unconfined: bool,
+    /// Without Git, commits the workspace after each turn, so that the run can be forked
+    #[arg(long)]
+    pub checkpoints: bool,
 }
 
 impl RunArguments {

@@ -87,7 +87,7 @@ fn unit(context: &Context) -> Result<Option<Unit>, Fault> {
     Ok(Unit::installed(context.dir()?.path()).filter(|_| session_token().is_none()))
 }
 
-async fn probe(context: &Context) -> Result<DaemonStatus, Fault> {
+pub async fn probe(context: &Context) -> Result<DaemonStatus, Fault> {
     context.client()?.with_patience(Patience::None).call("daemon.status", Nothing {}).await
 }
 

@@ -7,26 +7,32 @@ mod audit;
 mod call;
 mod config_file;
 mod daemon;
+mod doctor;
 mod document;
 mod experiments;
 mod follow;
+mod fork;
 mod gateway;
 mod harness;
 mod inspect;
 mod login;
 mod manuals;
 mod output;
+mod overview;
 mod probe;
 mod results;
 mod sard;
 mod sard_backends;
 mod sard_traces;
+mod sard_unattended;
 mod service;
 mod source;
 mod start;
 mod steer;
 mod story;
 mod token;
+mod top;
+mod unattended;
 
 use std::path::PathBuf;
 
@@ -74,6 +80,7 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Logs { run, agent, follow } => inspect::logs(context, run, agent, follow).await,
         Command::Experiments(arguments) => experiments::execute(context, arguments).await,
         Command::Steer(command) => steer::execute(context, command).await,
+        Command::Unattended(command) => unattended::execute(context, command).await,
         Command::Gateway(action) => gateway::execute(context, action).await,
         Command::Results(command) => results::execute(context, command).await,
         Command::Account(action) => account::execute(context, action).await,

@@ -12,10 +12,13 @@ use std::{
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sar_protocols::{Fault, OrFault};
-use sar_systemd::Notifier;
+use sar_systemd::Systemd;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{config_file::ConfigFile, output::Output, sard_backends::BackendArguments};
+use super::{
+    config_file::ConfigFile, output::Output, sard_backends::BackendArguments,
+    sard_unattended::UnattendedArguments,
+};
 use crate::{Config, Runtime};
 
 /// The SAR daemon. It stays in the foreground, and turns that are running outlive it.
@@ -68,6 +71,8 @@ pub struct Sard {
     #[arg(long, hide = true)]
     detached: bool,
     #[command(flatten)]
+    unattended: UnattendedArguments,
+    #[command(flatten)]
     backends: BackendArguments,
     #[command(flatten)]
     traces: super::sard_traces::TraceArguments,
@@ -81,15 +86,15 @@ An option overrides its variable, and both override the file.";
 pub fn sard() -> u8 {
     // SAFETY: there is no other thread yet.
     #[allow(unsafe_code)]
-    let inherited = unsafe { Notifier::take_from_environment() };
+    let inherited = unsafe { Systemd::take_from_environment() };
     // Mistakes are reported by the second pass, which has the file's settings too.
     let given = Sard::command().ignore_errors(true).get_matches();
     let is_detached = given.get_one("detached") == Some(&true);
     // One that `sarctl` has started is not the service whose variables it may have been left.
-    let notifier = if is_detached { Notifier::default() } else { inherited };
-    run(&given, &notifier).map_or_else(
+    let systemd = if is_detached { Systemd::default() } else { inherited };
+    run(&given, &systemd).map_or_else(
         |fault| {
-            notifier.failed(&fault);
+            systemd.failed(&fault);
             if is_detached {
                 // `sarctl` reports it, unless it has gone too.
                 let _ = writeln!(io::stdout(), "{}", serde_json::json!(fault));
@@ -100,7 +105,7 @@ pub fn sard() -> u8 {
     )
 }
 
-fn run(given: &ArgMatches, notifier: &Notifier) -> Result<(), Fault> {
+fn run(given: &ArgMatches, systemd: &Systemd) -> Result<(), Fault> {
     let path = |id| given.get_one::<PathBuf>(id).cloned();
     let usual = super::data_dir(path("data_dir"))?.config();
     let mut file = ConfigFile::read(&Sard::command(), path("config").as_deref(), &usual)?;
@@ -119,12 +124,12 @@ fn run(given: &ArgMatches, notifier: &Notifier) -> Result<(), Fault> {
         sar_process::close_inherited_descriptors();
     }
     let runtime = tokio::runtime::Runtime::new().or_fault("start")?;
-    let served = runtime.block_on(serve(arguments, notifier));
+    let served = runtime.block_on(serve(arguments, systemd));
     runtime.shutdown_background();
     served
 }
 
-async fn serve(arguments: Sard, notifier: &Notifier) -> Result<(), Fault> {
+async fn serve(arguments: Sard, systemd: &Systemd) -> Result<(), Fault> {
     let is_detached = arguments.detached;
     if is_detached {
         rustix::process::setsid().or_fault("leave the terminal's session")?;
@@ -135,7 +140,7 @@ async fn serve(arguments: Sard, notifier: &Notifier) -> Result<(), Fault> {
     let mut terminate = signal(SignalKind::terminate()).or_fault("listen for signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).or_fault("listen for signals")?;
 
-    let runtime = notifier.during_start(Runtime::start(arguments.into_config()?)).await?;
+    let runtime = systemd.during_start(Runtime::start(arguments.into_config()?)).await?;
     if is_detached {
         detach(&runtime).or_fault("open sard's log")?;
     }
@@ -143,9 +148,9 @@ async fn serve(arguments: Sard, notifier: &Notifier) -> Result<(), Fault> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = runtime.attend(notifier) => {}
+        () = runtime.attend(systemd) => {}
     }
-    notifier.stopping();
+    systemd.stopping();
     runtime.close().await;
     tracing::info!("stopped");
     Ok(())
@@ -161,6 +166,7 @@ fn detach(runtime: &Runtime) -> io::Result<()> {
 impl Sard {
     fn into_config(self) -> Result<Config, Fault> {
         let mut config = Config::new(super::data_dir(self.data_dir)?.path());
+        self.unattended.apply(&mut config)?;
         let Config { policy, keepers, .. } = &mut config;
         policy.worker_slots = self.worker_slots.map_or(policy.worker_slots, NonZero::get);
         policy.main_slots = self.main_slots.map_or(policy.main_slots, NonZero::get);

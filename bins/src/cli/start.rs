@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use sar_protocols::{
     Fault,
     api::{RunStarted, StartRun},
+    workflow::{Workflow, file::WorkflowFile},
 };
+use serde::Serialize;
 
 use super::{
     Context, absolute,
@@ -29,7 +31,6 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
             return Err(Fault::invalid("the run has no requirement", hint));
         }
     };
-    let wanted = checked.file.mcp_definitions.values().flat_map(|bundle| bundle.env_from.values());
     let start = StartRun {
         workflow: document,
         preset: arguments.flow.preset,
@@ -48,22 +49,36 @@ pub async fn run(context: &Context, arguments: RunArguments) -> Result<Exit, Fau
         bindings: arguments.bindings.into_iter().collect(),
         budget,
         unconfined: arguments.unconfined,
+        checkpoints: arguments.checkpoints,
         environment: Some(environment()),
-        server_variables: wanted
-            .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
-            .collect(),
+        server_variables: server_variables(&checked.file),
     };
+    launch(context, "run.start", start, arguments.detach, &checked.workflow).await
+}
 
+/// Calls a capability that starts a run, and follows that unless told to detach.
+pub async fn launch(
+    context: &Context,
+    capability: &str,
+    input: impl Serialize,
+    detach: bool,
+    workflow: &Workflow,
+) -> Result<Exit, Fault> {
     let client = daemon::ensure(context).await?;
-    let started: RunStarted = client.call("run.start", start).await?;
+    let started: RunStarted = client.call(capability, input).await?;
     started
         .warnings
         .iter()
         .for_each(|warning| context.output.note(format_args!("warning: {warning}")));
-    if arguments.detach {
+    if detach {
         return Ok(context.output.show(&started, |started| started.id));
     }
-    follow::attached(context, client, &started, &checked.workflow).await
+    follow::attached(context, client, &started, workflow).await
+}
+
+pub fn server_variables(file: &WorkflowFile) -> std::collections::BTreeMap<String, String> {
+    let wanted = file.mcp_definitions.values().flat_map(|bundle| bundle.env_from.values());
+    wanted.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?))).collect()
 }
 
 /// As the daemon must be told it.

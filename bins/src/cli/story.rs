@@ -42,7 +42,11 @@ impl<'a> Story<'a> {
     }
 }
 
-const TOLD_AS_THEY_ARE: [&str; 22] = [
+const TOLD_AS_THEY_ARE: [&str; 26] = [
+    "project.forked",
+    "project.recovered",
+    "project.stalled",
+    "checkpoint.failed",
     "collaboration.group.started",
     "collaboration.task.failed",
     "collaboration.task.skipped",

@@ -25,7 +25,7 @@ except http.HTTPError as refusal:
     exit(refusal.read())
 '"#;
 
-fn world_with(model: &ScriptedModel) -> World {
+pub fn world_with(model: &ScriptedModel) -> World {
     let mut world = world();
     world.start_daemon();
     world.add_gateway("g", model, "anthropic-messages");
@@ -36,12 +36,12 @@ fn start(world: &World, script: &str, options: &[&str]) -> String {
     world.start_run_with(&chain(&[], script), &[&["--bind", "main=g"], options].concat())
 }
 
-fn price(world: &World, gateway: &str, input: &str, output: &str) {
+pub fn price(world: &World, gateway: &str, input: &str, output: &str) {
     let prices = ["--input-price", input, "--output-price", output];
     world.json(&[&["gateway", "model", gateway, "scripted"][..], &prices].concat());
 }
 
-fn greeter() -> ScriptedModel {
+pub fn greeter() -> ScriptedModel {
     ScriptedModel::start(|_| Reply::Say("Hi.".into()))
 }
 

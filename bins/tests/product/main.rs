@@ -24,6 +24,7 @@ mod steering;
 mod strict_model;
 mod supervision;
 mod traces;
+mod unattended;
 
 use sar_testkit::World;
 use serde_json::{Value, json};

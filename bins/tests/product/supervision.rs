@@ -1,11 +1,15 @@
 //! Panics are injected from outside: every actor logs as it takes a message, and the test's
 //! subscriber panics there. Each runtime has one thread, which holds its test's plan.
 
-use std::{cell::RefCell, collections::BTreeMap, sync::Once};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    sync::{Arc, Once},
+};
 
 use sar::{
-    Config, Runtime,
-    api::{RunStarted, RunStatus, Status},
+    Config, Notifier, Runtime,
+    api::{Notification, RunStarted, RunStatus, Status},
 };
 use sar_testkit::World;
 use serde_json::{Value, json};
@@ -59,10 +63,15 @@ fn has_struck() -> bool {
 }
 
 async fn start(world: &World) -> Runtime {
+    start_with(world, Vec::new()).await
+}
+
+async fn start_with(world: &World, notifiers: Vec<Arc<dyn Notifier>>) -> Runtime {
     static SUBSCRIBE: Once = Once::new();
     SUBSCRIBE.call_once(|| tracing_subscriber::registry().with(Saboteur).init());
     Runtime::start(Config {
         helper: Some(env!("CARGO_BIN_EXE_sard").into()),
+        notifiers,
         ..Config::new(world.path("data"))
     })
     .await
@@ -187,5 +196,36 @@ async fn past_its_restart_budget_the_run_needs_the_user_and_can_be_resumed() {
         assert_eq!(at_rest(&runtime, &run).await.summary.status, Status::Completed, "{kind}");
         assert_eq!(world.lines(&format!("{kind}/lines")), ["ran"]);
     }
+    runtime.close().await;
+}
+
+struct Listener(tokio::sync::mpsc::UnboundedSender<Notification>);
+
+#[async_trait::async_trait]
+impl Notifier for Listener {
+    fn name(&self) -> &str {
+        "listener"
+    }
+
+    async fn send(&self, notification: &Notification) -> Result<(), String> {
+        self.0.send(notification.clone()).map_err(|closed| closed.to_string())
+    }
+}
+
+#[tokio::test]
+async fn a_project_that_is_given_up_notifies_and_so_does_a_courier_that_has_panicked() {
+    let (world, (listener, mut heard)) = (world(), tokio::sync::mpsc::unbounded_channel());
+    let runtime = start_with(&world, vec![Arc::new(Listener(listener))]).await;
+    let mut next =
+        async || tokio::time::timeout(sar_testkit::PATIENCE, heard.recv()).await.unwrap().unwrap();
+    sabotage("project", 0, usize::MAX);
+    let run = start_run(&runtime, &world, "true", "workspace").await;
+    let given_up = next().await;
+    assert!(given_up.needs_user && given_up.reason.contains("an injected panic"), "{given_up:?}");
+
+    sabotage("courier", 0, 2);
+    runtime.call::<Value>("run.resume", json!({"run": run})).await.unwrap();
+    while next().await.status != Status::Completed {}
+    assert!(has_struck());
     runtime.close().await;
 }

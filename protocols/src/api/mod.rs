@@ -3,18 +3,23 @@
 pub mod account;
 pub mod control;
 pub mod delivery;
+mod doctor;
 pub mod documents;
 pub mod experiments;
+mod fork;
 mod funnel;
 mod gateway;
 pub mod git;
 pub mod governance;
 pub mod groups;
 mod inbox;
+mod notification;
+mod overview;
 mod run;
 mod spending;
 mod trace;
 
+pub use self::{doctor::*, fork::*, notification::*, overview::*};
 pub use self::{funnel::*, gateway::*, inbox::*, run::*, spending::*, trace::*};
 
 /// Text that is handed around often and changed never.

@@ -52,6 +52,9 @@ input! {
         pub budget: BudgetChange,
         #[serde(default)]
         pub unconfined: bool,
+        /// Without Git, commits the workspace after each turn, so that the run can be forked.
+        #[serde(default)]
+        pub checkpoints: bool,
         /// The caller's `PATH`, locale and toolchain variables, for the Agents instead of the daemon's.
         pub environment: Option<BTreeMap<String, String>>,
         /// The values of the variables that `envFrom` names. They are sealed.
@@ -190,6 +193,15 @@ output! {
         pub status: Status,
         pub needs_user: Option<Need>,
         pub created_at: Timestamp,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub finished: Option<Finish>,
+    }
+
+    /// When a run was completed or cancelled, and what it had used.
+    #[derive(Copy)]
+    pub struct Finish {
+        pub at: Timestamp,
+        pub usage: Usage,
     }
 
     pub struct Runs {

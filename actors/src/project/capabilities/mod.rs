@@ -6,6 +6,7 @@ mod git;
 mod groups;
 mod objects;
 mod observe;
+mod overview;
 mod results;
 mod servers;
 mod sleep;
@@ -30,6 +31,10 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
     let own = declare! { tree;
         write "run.start", OPERATE, start::start,
             "Validates a workflow, prepares a workspace and starts a run in it.";
+        write "run.fork", OPERATE, start::fork::fork,
+            "Starts a new run from the files and the state that another had after one of its turns.";
+        read "run.fork_points", OPERATE, start::fork::points,
+            "Lists the turns after which a run can be forked.";
         write "run.send", OPERATE, steer::send,
             "Sends Main a message. A completed run is reopened by it.";
         write "run.answer", OPERATE, steer::answer,
@@ -46,6 +51,12 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
             "Lists all runs, newest first.";
         read "run.status", OPERATE, observe::status,
             "Tells what a run is doing, what it has used and what it needs.";
+        read "run.why", OPERATE, overview::why,
+            "Tells all that a run waits for, since when, and the command that ends each wait.";
+        read "run.digest", OPERATE, overview::digest,
+            "Tells which runs need the user, are stuck, have finished or go on, and what they cost.";
+        read "run.top", OPERATE, overview::top,
+            "Lists the running, recovering, queued and waiting turns of all runs, and the slots.";
         read "run.wait", OPERATE, observe::wait,
             "Gives a run's status once it has finished or needs the user, or when the time is up.";
         read "run.usage", OPERATE, spending::usage,

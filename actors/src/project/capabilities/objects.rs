@@ -176,7 +176,7 @@ fn makes(kind: ObjectKind, event: &Event) -> bool {
             ObjectKind::Task | ObjectKind::Execution,
             Event::Agent { event: AgentEvent::Queued(_), .. }
         ) | (ObjectKind::Operation, Event::Staged { .. })
-            | (ObjectKind::Report, Event::HandoffSaved { .. })
+            | (ObjectKind::Report, Event::HandoffSaved { .. } | Event::ReportInherited { .. })
             | (ObjectKind::Receipt, Event::TaskReceipt { .. })
     )
 }

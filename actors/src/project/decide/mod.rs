@@ -2,6 +2,7 @@
 
 mod budget;
 mod control;
+pub(super) mod fork;
 mod groups;
 mod incidents;
 mod loops;
@@ -29,7 +30,12 @@ pub(crate) use self::{
     control::artifacts_to_verify,
     rights::of_worker,
 };
-use super::{Action, Event, Halt, OpenRequest, PathId, RequestSetback, Run, RunSpec, state::Stage};
+use super::{
+    Action, Event, Halt, OpenRequest, PathId, RequestSetback, Run, RunSpec,
+    recovery::Found,
+    stall::{self, Look},
+    state::Stage,
+};
 use crate::{
     Policy,
     agent::{AgentEvent, Role, Task},
@@ -148,6 +154,8 @@ pub enum Command {
         keep_jobs: bool,
     },
 
+    Recovered(Vec<Found>),
+    Looked(Look),
     Halt(Halt),
     /// All processes of a finished run are gone.
     Settle,
@@ -165,17 +173,21 @@ pub struct Claim {
 
 /// The first events of a run.
 pub fn begin(run: &mut Draft<Run>, spec: Arc<RunSpec>, budget: Budget) {
-    run.emit(Event::Created(spec.clone()));
-    if budget != Budget::default() {
-        run.emit(Event::BudgetSet(budget));
-    }
-    run.emit(Event::PathOpened { path: PathId::ROOT, group: None, owner: None });
+    open(run, spec.clone(), budget);
     for node in &spec.workflow.root.entry {
         match node.is_main() {
             true => routing::wake(run, PathId::ROOT, routing::because(WakeReason::Initial)),
             false => routing::arrive(run, PathId::ROOT, None, node, None),
         }
     }
+}
+
+fn open(run: &mut Draft<Run>, spec: Arc<RunSpec>, budget: Budget) {
+    run.emit(Event::Created(spec));
+    if budget != Budget::default() {
+        run.emit(Event::BudgetSet(budget));
+    }
+    run.emit(Event::PathOpened { path: PathId::ROOT, group: None, owner: None });
 }
 
 /// A refusal emits nothing. [`dispatch`] follows in the same epoch.
@@ -268,6 +280,8 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
                 experiments::cancel_all(run)
             }
         }
+        Command::Recovered(found) => run.emit(Event::Recovered(found)),
+        Command::Looked(look) => stall::judge(run, look),
         Command::Halt(halt) if run.halt.is_none() => run.emit(Event::Halted(halt)),
         Command::Settle if run.stage == Stage::Cancelling && run.open_turns.is_empty() => {
             run.emit(Event::Cancelled)

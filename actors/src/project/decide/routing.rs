@@ -25,6 +25,11 @@ pub fn arrive(
     }
     loops::count_arrival(run, path, from, node);
     run.emit(Event::Routed { path, from: from.cloned(), to: node.clone() });
+    assign(run, path, node, assignment);
+}
+
+/// Gives the node's performer its task.
+pub fn assign(run: &mut Draft<Run>, path: PathId, node: &Name, assignment: Option<Text>) {
     let planned = || run.groups[&run.group_of(path)?].plan.get(node).cloned();
     let (assignment, scope) = (assignment.or_else(planned), run.scope(path));
     match scope.nodes[node].performer.clone() {
@@ -127,7 +132,7 @@ pub fn queue(run: &mut Draft<Run>, agent: &Name, task: Task) {
     to_agent(run, agent, AgentEvent::Queued(task));
 }
 
-fn queue_leader(
+pub fn queue_leader(
     run: &mut Draft<Run>,
     path: PathId,
     leader: &Name,

@@ -14,7 +14,7 @@ use crate::{
     experiment::rules as experiments,
     lease::Share,
     project::{
-        Decision, Event, Halt, HaltKind, PathId, Run,
+        Decision, Event, Halt, HaltKind, PathId, Run, Saved,
         event::TurnOutcome,
         state::{OpenTurn, Stage},
     },
@@ -30,6 +30,8 @@ pub struct Findings {
     pub committed: Option<Vec<Artifact>>,
     /// With Git, what keeps the task from being delivered.
     pub gaps: Vec<String>,
+    /// Without Git, the workspace as the turn has left it.
+    pub checkpoint: Option<Saved>,
 }
 
 pub fn start(run: &mut Draft<Run>, agent: Name, task: &Task) {
@@ -55,11 +57,14 @@ pub fn end(
     run: &mut Draft<Run>,
     turn: TurnId,
     report: TurnReport,
-    findings: Findings,
+    mut findings: Findings,
     policy: &Policy,
 ) {
     if !run.open_turns.contains_key(&turn) {
         return;
+    }
+    if let Some(saved) = findings.checkpoint.take() {
+        run.emit(Event::Checkpointed { turn, saved });
     }
     budget::close_turn(run, turn, &report);
     let mut open = run.open_turns[&turn].clone();

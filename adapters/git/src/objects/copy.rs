@@ -24,6 +24,11 @@ impl Objects {
         })
     }
 
+    /// For a repository that has nothing but what is in `batch`.
+    pub fn copy_to_new_repository(&self, commit: ObjectId, batch: &Batch) -> Result {
+        self.copy(commit, Kind::Commit, batch, |id, _| Ok(batch.kind_of(id).is_some()))
+    }
+
     /// Copies what only this operation has.
     pub fn copy_to_checkout(&self, id: ObjectId, kind: Kind, checkout: &Loose) -> Result {
         self.copy(id, kind, checkout, |id, _| {

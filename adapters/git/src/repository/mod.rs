@@ -1,5 +1,6 @@
 //! The bare repository, which only SAR writes.
 
+mod copy;
 mod export;
 mod layout;
 mod write_back;
@@ -13,7 +14,10 @@ use sar_protocols::{
     api::git::{Change, CommitId},
 };
 
-pub use self::layout::{SOURCE_IGNORES_FILE, recover};
+pub use self::{
+    copy::copy,
+    layout::{SOURCE_IGNORES_FILE, recover},
+};
 use crate::{
     checkout::AgentCheckout,
     error::{Result, attempt},

@@ -1,5 +1,6 @@
 //! A repository's first commit, from the user's folder and an overlay.
 
+mod checkpoint;
 mod ignores;
 mod secrets;
 mod source;
@@ -10,6 +11,7 @@ use gix::bstr::BString;
 use sar_actors::repository::git::{MAIN_BRANCH, Seed};
 use sar_protocols::{Issue, api::git::CommitId};
 
+pub use self::checkpoint::checkpoint;
 use self::source::Source;
 use crate::{
     error::{Error, Result, not_found},

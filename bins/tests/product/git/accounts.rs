@@ -71,6 +71,25 @@ fn a_run_is_pushed_only_when_asked_and_then_to_a_private_repository() {
 }
 
 #[test]
+fn a_run_that_its_forge_holds_up_is_stuck_and_a_fork_stays_local() {
+    let (world, forge) = (world(), GitHubStandIn::start());
+    add_account(&world, &forge, &forge.token).exits(0);
+    let workflow = solo(&format!("echo more >> shared; {DELIVER}"));
+    let run = world.start_run_with(&workflow, &["--account", LOGIN]);
+    world.wait(&run, 0);
+    let at = world.json(&["fork", &run, "--list"])[0]["seq"].to_string();
+    let requests = forge.requests().len();
+    world.sarctl(&["fork", &run, "--at", &at]).exits(0).says("repository is local");
+    assert_eq!(forge.requests().len(), requests);
+
+    forge.limit_next(1, RateLimit::RetryAfter { seconds: 600 });
+    let run = world.start_run_with(&workflow, &["--account", LOGIN]);
+    world.await_event(&run, "git.waiting");
+    world.sarctl(&["why", &run]).says("forge (for").says("rate limit");
+    assert_eq!(world.json(&["digest"])["stuck"][0]["id"], run);
+}
+
+#[test]
 fn a_refused_token_waits_for_the_user_and_the_same_operation_goes_on() {
     let (world, forge) = (world(), GitHubStandIn::start());
     add_account(&world, &forge, &forge.token).exits(0);

@@ -81,6 +81,12 @@ object! {
         pub input_description: String,
         pub search_tree: Option<SearchTree>,
         pub budget: Option<Budget>,
+        /// Pauses the run after this many turns in a row that spend tokens and change nothing;
+        /// 0 never does. By default the daemon's, which is 20.
+        #[schemars(range(max = 1_000_000))]
+        pub stall_turns: Option<u32>,
+        /// Without Git, commits the workspace after each turn, so that the run can be forked.
+        pub checkpoints: bool,
     }
 }
 

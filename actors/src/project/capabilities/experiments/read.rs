@@ -15,9 +15,9 @@ use sar_runtime::{blocking, funnel::Call};
 use super::INSPIRE;
 use crate::{
     Tree,
-    experiment::{Entry, ExperimentEvent, ExperimentId, job_of, read_log, rules::Wish},
+    experiment::{Entry, ExperimentId, job_of, read_log, remember, rules::Wish},
     identity::ActingTurn,
-    project::{Command, Event},
+    project::Command,
 };
 
 const LOG_BYTES: u64 = 16 << 10;
@@ -153,14 +153,5 @@ async fn find(tree: &Tree, run: RunId, text: &str) -> Result<(ExperimentId, Entr
 }
 
 async fn history(tree: &Tree, run: RunId) -> Result<BTreeMap<ExperimentId, Entry>, Fault> {
-    tree.fold(run, BTreeMap::new(), |all, record| match &record.event {
-        Event::Experiment { id, event: ExperimentEvent::Submitted(entry) } => {
-            drop(all.insert(*id, *entry.clone()))
-        }
-        Event::Experiment { id, event } => {
-            _ = all.entry(*id).and_modify(|entry: &mut Entry| entry.apply(event, record.at))
-        }
-        _ => {}
-    })
-    .await
+    tree.fold(run, BTreeMap::new(), remember).await
 }

@@ -3,6 +3,7 @@
 mod binding;
 mod documents;
 mod equipment;
+pub mod fork;
 mod repository;
 mod unbuilt;
 mod workspace;
@@ -17,19 +18,32 @@ use sar_protocols::{
 };
 use sar_runtime::{Durable, blocking, funnel::Call};
 
-use self::{binding::Binder, equipment::Outfitter, workspace::Files};
+use self::{binding::Binder, equipment::Outfitter, fork::Estate, workspace::Files};
 use crate::{
     Tree,
     lease::Input,
-    project::{Run, RunSpec, begin, decide::check_budget, dispatch, runs},
+    project::{
+        Run, RunSpec, begin,
+        decide::{self, check_budget},
+        dispatch, runs,
+    },
     root::RootMessage,
     session::{Purpose, Seat},
 };
 
 const TITLE_CHARS: usize = 60;
 
-pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunStarted, Fault> {
-    let services = tree.services.clone();
+pub async fn start(tree: Tree, call: Call, input: StartRun) -> Result<RunStarted, Fault> {
+    launch(tree, call, input, None).await
+}
+
+async fn launch(
+    tree: Tree,
+    call: Call,
+    mut input: StartRun,
+    mut estate: Option<Estate>,
+) -> Result<RunStarted, Fault> {
+    let (services, request) = (tree.services.clone(), serde_json::json!(input).to_string());
     // From the key, so that a resent call finds the folders that an interrupted one made.
     let id = RunId::from_bits(u128::from_be_bytes(call.key()) as u64);
     let harnesses: Vec<_> = services.ports.harnesses.keys().map(String::as_str).collect();
@@ -110,6 +124,8 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         workflow,
         workflow_dir: input.workflow_dir,
         workspace: root,
+        stall_turns: file.stall_turns,
+        has_checkpoints: git.is_none() && (file.checkpoints || input.checkpoints),
         git,
         inputs: Vec::new(),
         gateway,
@@ -120,6 +136,12 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         unconfined: input.unconfined,
         environment: input.environment,
     });
+    if let Some(estate) = &mut estate {
+        warnings.extend(estate.fit(Arc::make_mut(&mut spec), &services.dir));
+        if !estate.keeps_workflow && !inputs.is_empty() {
+            warnings.push("A fork has the inputs of its source, and not this workflow's.".into());
+        }
+    }
     for (name, agent) in &spec.workflow.agents {
         let seat = Seat {
             run: spec.clone(),
@@ -137,13 +159,18 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
         return Ok(RunStarted { id, workspace: spec.workspace.clone(), warnings });
     }
     documents::create(&call, new_documents).await?;
-    let (files, planned) = (Files { inputs, source, selection: input.selection }, spec.clone());
-    let prepared = blocking(move || workspace::prepare(&planned, &files, &file, &services)).await?;
+    let files = Files { inputs, source, selection: input.selection, estate: estate.clone() };
+    let planned = spec.clone();
+    let prepared = blocking(move || {
+        let prepared = workspace::prepare(&planned, &files, &file, &services)?;
+        fork::keep_request(&services, &planned, &request).map(|()| prepared)
+    });
+    let prepared = prepared.await?;
     let RunSpec { inputs, git, .. } = Arc::make_mut(&mut spec);
     *inputs = prepared.inputs;
     git.iter_mut().for_each(|git| git.base.clone_from(&prepared.base));
     warnings.extend(prepared.warnings);
-    let started = RunStarted { id, workspace: spec.workspace.clone(), warnings };
+    let mut started = RunStarted { id, workspace: spec.workspace.clone(), warnings };
 
     // The stream has no Project yet, so this handler is its only writer.
     let mut run = Durable::<Run>::load(&tree.services.journal, runs::stream(id))?;
@@ -154,7 +181,12 @@ pub async fn start(tree: Tree, call: Call, mut input: StartRun) -> Result<RunSta
                 "Send the call with another key.",
             ));
         }
-        begin(run, spec, budget);
+        match estate {
+            Some(Estate { heritage, .. }) => {
+                started.warnings.extend(decide::fork::begin(run, spec, budget, heritage))
+            }
+            None => begin(run, spec, budget),
+        }
         dispatch(run, |_| Vec::new());
         Ok(())
     })?;

@@ -7,7 +7,7 @@ use std::{
 use sar_protocols::{Fault, OrFault, RunId, api::git::CommitId, workflow::file::WorkflowFile};
 use sar_runtime::{DataDir, files};
 
-use super::{equipment::unpack_bundles, repository};
+use super::{equipment::unpack_bundles, fork::Estate, repository};
 use crate::{
     lease::{DirectoryLock, Input, MEMORY_FILE, copy_inputs},
     project::RunSpec,
@@ -19,6 +19,8 @@ pub struct Files {
     pub inputs: Vec<Input>,
     pub source: Option<PathBuf>,
     pub selection: Vec<String>,
+    /// A fork has that instead.
+    pub estate: Option<Estate>,
 }
 
 pub struct Prepared {
@@ -83,7 +85,10 @@ pub fn prepare(
     let is_new = !run_dir.exists();
     let unpacked = unpack_bundles(file, &services.dir.bundles(spec.id))
         .or_fault("unpack the workflow's bundles");
-    let prepared = unpacked.and_then(|()| fill(spec, files, services));
+    let prepared = unpacked.and_then(|()| match &files.estate {
+        Some(estate) => estate.fill(spec, services),
+        None => fill(spec, files, services),
+    });
     if prepared.is_err() && is_new {
         // No record names this folder, and it holds nothing but copies.
         let _ = fs::remove_dir_all(run_dir);
@@ -93,7 +98,7 @@ pub fn prepare(
 
 fn fill(
     spec: &RunSpec,
-    Files { inputs, source, selection }: &Files,
+    Files { inputs, source, selection, .. }: &Files,
     services: &Services,
 ) -> Result<Prepared, Fault> {
     let (run, root, run_dir) = (spec.id, &spec.workspace, services.dir.run(spec.id));
