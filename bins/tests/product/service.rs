@@ -2,7 +2,7 @@
 
 use std::{os::unix::net::UnixDatagram, time::Duration};
 
-use sar::Notifier;
+use sar::Systemd;
 use sar_testkit::{DiskFault, FaultyDisk, Finished, PATIENCE, World};
 use serde_json::{Value, json};
 
@@ -65,10 +65,10 @@ fn a_journal_that_hangs_starves_the_watchdog_and_one_that_is_full_does_not() {
     let manager = Manager::of(&world);
     let (tokio, runtime) = disk_faults::start(&world, &disk);
     let url = format!("{}/health", world.json(&["daemon", "status"])["url"].as_str().unwrap());
-    let notifier = Notifier::new(world.path("notify").as_os_str(), Some(Duration::from_secs(2)));
+    let systemd = Systemd::new(world.path("notify").as_os_str(), Some(Duration::from_secs(2)));
     let runtime = std::sync::Arc::new(runtime);
     let attended = runtime.clone();
-    tokio.spawn(async move { attended.attend(&notifier).await });
+    tokio.spawn(async move { attended.attend(&systemd).await });
     // Its audit record gives the writer something to write.
     let call = || drop(tokio.block_on(runtime.call::<Value>("daemon.status", json!({}))));
     manager.hears("WATCHDOG=1");
