@@ -51,3 +51,28 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
         None => format!("Choose from: {}.", join(known)),
     }
 }
+
+const SIZE_UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+/// Such as `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    match (bytes.max(1).ilog2() as usize / 10).min(SIZE_UNITS.len() - 1) {
+        0 => format!("{bytes} B"),
+        unit => format!("{:.1} {}", bytes as f64 / (1u64 << (10 * unit)) as f64, SIZE_UNITS[unit]),
+    }
+}
+
+/// Reads `512`, `64M`, `64MB` or `1.5 GiB`, all in powers of 1024.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let spells = |known: &&str| {
+        let forms = [known.to_string(), known.replace('i', ""), known.replace(['i', 'B'], "")];
+        forms.iter().any(|form| form.eq_ignore_ascii_case(unit.trim()))
+    };
+    match (number.trim().parse::<f64>(), SIZE_UNITS.iter().position(spells)) {
+        (Ok(number), Some(unit)) if number >= 0.0 => {
+            Ok((number * 1024f64.powi(unit as i32)) as u64)
+        }
+        _ => Err("give a size such as 500M or 2G".into()),
+    }
+}

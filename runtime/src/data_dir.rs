@@ -33,6 +33,10 @@ struct Marker {
 }
 
 impl DataDir {
+    /// The file that makes a directory SAR's.
+    pub const MARKER: &str = MARKER;
+    pub const LOCK: &str = LOCK;
+
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -104,7 +108,12 @@ impl DataDir {
         self.0.join("logins")
     }
 
-    fn runs(&self) -> PathBuf {
+    /// Where runs are archived to unless another place is named.
+    pub fn archives(&self) -> PathBuf {
+        self.0.join("archives")
+    }
+
+    pub fn runs(&self) -> PathBuf {
         self.0.join("runs")
     }
 

@@ -161,6 +161,6 @@ impl<S: Replayable> Durable<S> {
     }
 }
 
-fn snapshot_key(stream: StreamId) -> String {
+pub(crate) fn snapshot_key(stream: StreamId) -> String {
     format!("snapshot/{:x}", stream.0)
 }

@@ -1,5 +1,6 @@
 //! What makes SAR durable and governed. Nothing here knows what an Agent is.
 
+pub mod bounded;
 mod data_dir;
 pub mod documents;
 mod durable;
@@ -8,6 +9,7 @@ pub mod funnel;
 pub mod journal;
 mod secrets;
 pub mod supervisor;
+pub mod tarball;
 
 pub use data_dir::{DataDir, DataDirLock};
 pub use durable::{Draft, Durable, Replayable};

@@ -17,6 +17,7 @@ mod notification;
 mod overview;
 mod run;
 mod spending;
+pub mod storage;
 mod trace;
 
 pub use self::{doctor::*, fork::*, notification::*, overview::*};

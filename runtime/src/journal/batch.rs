@@ -11,6 +11,8 @@ use super::{StreamId, row};
 pub struct Batch {
     pub(super) appends: Vec<Append>,
     pub(super) entries: Vec<(String, Option<Vec<u8>>)>,
+    /// The last `seq` to drop of each stream, or none to forget it whole.
+    pub(super) cuts: Vec<(StreamId, Option<u64>)>,
 }
 
 pub(super) struct Append {
@@ -55,6 +57,6 @@ impl Batch {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.appends.is_empty() && self.entries.is_empty()
+        self.appends.is_empty() && self.entries.is_empty() && self.cuts.is_empty()
     }
 }

@@ -37,6 +37,8 @@ struct Held {
     file: Box<dyn StorageBackend>,
     changes: Mutex<Vec<Change>>,
     released: AtomicBool,
+    /// The file is open only for reading, which allows only shared locks.
+    is_for_good: bool,
 }
 
 #[derive(Debug)]
@@ -48,7 +50,17 @@ enum Change {
 
 impl HeldBack {
     pub fn new(file: Box<dyn StorageBackend>) -> Self {
-        Self(Arc::new(Held { file, changes: Mutex::default(), released: AtomicBool::new(false) }))
+        Self::holding(file, false)
+    }
+
+    /// One that is never released.
+    pub fn for_good(file: Box<dyn StorageBackend>) -> Self {
+        Self::holding(file, true)
+    }
+
+    fn holding(file: Box<dyn StorageBackend>, is_for_good: bool) -> Self {
+        let (changes, released) = Default::default();
+        Self(Arc::new(Held { file, changes, released, is_for_good }))
     }
 
     /// Performs the held changes in their order, syncs included, so a crash amid them is one
@@ -78,8 +90,11 @@ impl HeldBack {
 }
 
 macro_rules! forward_locks {
-    ($($method:ident -> $result:ty),*) => {
+    ($($method:ident $(or $shared:ident)? -> $result:ty),*) => {
         $(fn $method(&self, start: Bound<u64>, end: Bound<u64>) -> Result<$result, BackendError> {
+            $(if self.0.is_for_good {
+                return self.0.file.$shared(start, end);
+            })?
             self.0.file.$method(start, end)
         })*
     };
@@ -146,7 +161,8 @@ impl StorageBackend for HeldBack {
     }
 
     forward_locks! {
-        try_lock_range -> bool, try_lock_shared_range -> bool, query_lock_range -> bool,
-        lock_range -> (), lock_shared_range -> (), unlock_range -> ()
+        try_lock_range or try_lock_shared_range -> bool, try_lock_shared_range -> bool,
+        query_lock_range -> bool, lock_range or lock_shared_range -> (),
+        lock_shared_range -> (), unlock_range -> ()
     }
 }

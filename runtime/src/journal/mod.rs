@@ -1,10 +1,14 @@
 //! The journal: one append-only log of streams in redb, written by one thread in group commits.
 
 mod batch;
+mod cut;
 mod disk;
+mod dump;
 mod log;
 mod row;
 mod store;
+mod verify;
+mod view;
 mod writer;
 
 use std::{
@@ -22,8 +26,11 @@ pub use self::{
     batch::Batch,
     disk::{Disk, RealDisk},
     log::{LogCursor, LogRow},
+    view::View,
 };
 use self::{store::Store, writer::Writer};
+
+const DAMAGED: &str = "the journal (private/journal.redb) is damaged: ";
 
 /// Names one ordered sequence of records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -234,7 +241,8 @@ fn unwritable(cause: impl std::fmt::Display) -> Fault {
 fn damaged(cause: impl std::fmt::Display) -> Fault {
     Fault::new(
         Code::DataDirRefused,
-        format!("the journal (private/journal.redb) is damaged: {cause}"),
-        "Restore it from a backup, or move the data directory aside to start afresh.",
+        format!("{DAMAGED}{cause}"),
+        "Restore it from a backup, or move the data directory aside to start afresh. \
+         `sarctl journal verify` tells more.",
     )
 }

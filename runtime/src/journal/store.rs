@@ -17,23 +17,27 @@ use sar_protocols::{FORMAT_VERSION, Fault, OrFault};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Batch, Disk, LogRow, Record, StreamId, damaged,
+    Batch, Disk, LogRow, Record, StreamId,
+    cut::{self, CUTS, Changes, Cut, Cuts},
+    damaged,
     disk::HeldBack,
     row::{self, Row},
     unwritable,
 };
 use crate::{data_dir::newer_format, files};
 
-const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 /// Rows by position, in commit order.
-const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Positions by stream and a row's last `seq`, for the rows before `INDEXED`.
-const INDEX: TableDefinition<(u64, u64), u64> = TableDefinition::new("index");
-const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
-const FORMAT: &str = "format";
-const INDEXED: &str = "indexed";
+pub(super) const INDEX: TableDefinition<(u64, u64), u64> = TableDefinition::new("index");
+pub(super) const ENTRIES: TableDefinition<&str, &[u8]> = TableDefinition::new("entries");
+pub(super) const FORMAT: &str = "format";
+pub(super) const INDEXED: &str = "indexed";
+/// As of `INDEXED`, since the row that would tell may have been dropped.
+const EPOCH: &str = "epoch";
 
-const CACHE_BYTES: usize = 8 << 20;
+pub(super) const CACHE_BYTES: usize = 8 << 20;
 /// Indexing every commit would touch a page per stream; this many rows share that cost.
 const INDEX_BATCH_ROWS: u64 = 4096;
 const PAGE_BYTES: usize = 4 << 20;
@@ -53,10 +57,11 @@ struct Tail {
     indexed: u64,
     next_position: u64,
     epoch: u64,
+    cuts: Cuts,
 }
 
 /// Keeps redb's errors apart from ours until we know what was being done.
-enum Trouble {
+pub(super) enum Trouble {
     Redb(redb::Error),
     Ours(Fault),
 }
@@ -127,14 +132,13 @@ impl Store {
         }
 
         let indexed = meta.get(INDEXED)?.map_or(0, |position| position.value());
-        let mut tail = Tail { indexed, ..Tail::default() };
-        // The last indexed row tells the epoch when no row follows it.
-        for stored in read.open_table(LOG)?.range(indexed.saturating_sub(1)..)? {
+        let epoch = meta.get(EPOCH)?.map_or(0, |epoch| epoch.value());
+        let (rows, cuts) = (HashMap::new(), cut::load(&read)?);
+        let mut tail = Tail { rows, indexed, next_position: indexed, epoch, cuts };
+        for stored in read.open_table(LOG)?.range(indexed..)? {
             let (position, bytes) = stored?;
             let row = Row::decode(bytes.value()).map_err(Trouble::Ours)?;
-            if position.value() >= indexed {
-                tail.rows.entry(row.stream).or_default().push((row.last_seq, position.value()));
-            }
+            tail.rows.entry(row.stream).or_default().push((row.last_seq, position.value()));
             (tail.next_position, tail.epoch) = (position.value() + 1, row.epoch);
         }
         file.release().map_err(redb::StorageError::from)?;
@@ -160,6 +164,7 @@ impl Store {
         let mut heads = HashMap::with_capacity(batches.len());
         let mut added = Vec::with_capacity(batches.len());
         let mut accepted = Vec::with_capacity(batches.len());
+        let mut cuts = Changes::new();
 
         let mut log = write.open_table(LOG)?;
         for batch in batches.iter_mut() {
@@ -170,7 +175,8 @@ impl Store {
                     None => tail.head(append.stream, &write)?,
                 };
                 heads.insert(append.stream, head);
-                in_order &= append.after.is_none_or(|after| after == head);
+                in_order &= append.after.is_none_or(|after| after == head)
+                    && tail.cut(append.stream, &cuts).is_none_or(|cut| !cut.ends_stream);
             }
             accepted.push(in_order);
             if !in_order {
@@ -184,13 +190,20 @@ impl Store {
                 *head += append.count;
                 added.push((append.stream, (*head, position)));
             }
+            for &(stream, through) in &batch.cuts {
+                let head =
+                    heads.get(&stream).map_or_else(|| tail.head(stream, &write), |it| Ok(*it))?;
+                cuts.insert(stream, Some(Cut::after(tail.cut(stream, &cuts), through, head)));
+            }
         }
         drop(log);
         write_entries(&write, batches)?;
-        let index_now = tail.next_position - tail.indexed >= INDEX_BATCH_ROWS;
+        let index_now = tail.next_position - tail.indexed >= INDEX_BATCH_ROWS || tail.has_garbage();
         if index_now {
             tail.write_index(&write)?;
+            cut::sweep(&write, &tail.cuts, &mut cuts)?;
         }
+        cut::save(&write, &cuts)?;
         write.commit()?;
         drop(tail);
 
@@ -198,6 +211,12 @@ impl Store {
         if index_now {
             tail.indexed = tail.next_position;
             tail.rows.clear();
+        }
+        for (stream, cut) in cuts {
+            match cut {
+                Some(cut) => tail.cuts.insert(stream, cut),
+                None => tail.cuts.remove(&stream),
+            };
         }
         tail.epoch += u64::from(!added.is_empty());
         tail.next_position += added.len() as u64;
@@ -211,15 +230,19 @@ impl Store {
         after: u64,
         limit: usize,
     ) -> Result<Vec<Record<E>>, Fault> {
-        // The tail first: what leaves it meanwhile is in the index of the later transaction.
-        let unindexed: Vec<_> = self.tail.read().rows.get(&stream).map_or_else(Vec::new, |rows| {
+        // The transaction is at most one epoch ahead of the tail: what leaves the tail in that epoch
+        // is in its index, and what is swept in it is behind a cut already.
+        let tail = self.tail.read();
+        let (read, after) = (self.begin_read()?, after.max(cut::floor(&tail.cuts, stream)));
+        let unindexed: Vec<_> = tail.rows.get(&stream).map_or_else(Vec::new, |rows| {
             rows[rows.partition_point(|(last_seq, _)| *last_seq <= after)..]
                 .iter()
                 .take(limit)
                 .copied()
                 .collect()
         });
-        self.reading(|read| {
+        drop(tail);
+        let page = || -> Result<_, Trouble> {
             let (log, index) = (read.open_table(LOG)?, read.open_table(INDEX)?);
             let indexed =
                 index.range((stream.0, after.saturating_add(1))..=(stream.0, u64::MAX))?;
@@ -248,7 +271,12 @@ impl Store {
             }
             records.truncate(limit);
             Ok(records)
-        })
+        };
+        Ok(page()?)
+    }
+
+    pub fn has_garbage(&self) -> bool {
+        self.tail.read().has_garbage()
     }
 
     pub fn log_end(&self) -> u64 {
@@ -257,10 +285,14 @@ impl Store {
 
     pub fn rows(&self, position: u64) -> Result<Vec<LogRow>, Fault> {
         self.reading(|read| {
-            let (mut rows, mut size) = (Vec::new(), 0);
+            let (mut rows, mut size, cuts) = (Vec::new(), 0, cut::load(read)?);
             for stored in read.open_table(LOG)?.range(position..)? {
                 let (position, bytes) = stored?;
-                let stream = Row::decode(bytes.value()).map_err(Trouble::Ours)?.stream;
+                let Row { stream, last_seq, .. } =
+                    Row::decode(bytes.value()).map_err(Trouble::Ours)?;
+                if last_seq <= cut::floor(&cuts, stream) {
+                    continue;
+                }
                 size += bytes.value().len();
                 rows.push(LogRow {
                     position: position.value(),
@@ -296,9 +328,11 @@ impl Store {
         &self,
         work: impl FnOnce(&ReadTransaction) -> Result<T, Trouble>,
     ) -> Result<T, Fault> {
-        let begin =
-            || Ok(self.db.read().as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_read()?);
-        Ok(begin().and_then(|read| work(&read))?)
+        Ok(work(&self.begin_read()?)?)
+    }
+
+    pub(super) fn begin_read(&self) -> Result<ReadTransaction, Trouble> {
+        Ok(self.db.read().as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_read()?)
     }
 }
 
@@ -309,7 +343,15 @@ impl Tail {
         }
         let index = write.open_table(INDEX)?;
         let last = index.range((stream.0, 0)..=(stream.0, u64::MAX))?.next_back().transpose()?;
-        Ok(last.map_or(0, |(key, _)| key.value().1))
+        Ok(last.map_or(0, |(key, _)| key.value().1).max(cut::floor(&self.cuts, stream)))
+    }
+
+    fn cut(&self, stream: StreamId, changes: &Changes) -> Option<Cut> {
+        changes.get(&stream).map_or_else(|| self.cuts.get(&stream).copied(), |cut| *cut)
+    }
+
+    fn has_garbage(&self) -> bool {
+        self.cuts.values().any(|cut| !cut.is_swept)
     }
 
     fn write_index(&self, write: &WriteTransaction) -> Result<(), Trouble> {
@@ -319,7 +361,9 @@ impl Tail {
                 index.insert((stream.0, *last_seq), position)?;
             }
         }
-        write.open_table(META)?.insert(INDEXED, self.next_position)?;
+        let mut meta = write.open_table(META)?;
+        meta.insert(INDEXED, self.next_position)?;
+        meta.insert(EPOCH, self.epoch)?;
         Ok(())
     }
 }
@@ -346,6 +390,7 @@ fn create(path: &Path) -> Result<(), Trouble> {
     write.open_table(LOG)?;
     write.open_table(INDEX)?;
     write.open_table(ENTRIES)?;
+    write.open_table(CUTS)?;
     write.commit()?;
     Ok(db.close()?)
 }

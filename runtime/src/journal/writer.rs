@@ -85,9 +85,10 @@ fn write_until_closed(shared: &Shared, store: &Store, signals: &Signals) {
     let mut last_commit: Option<Instant> = None;
     let mut seal_at = None;
     loop {
-        let Queue { mut batches, waiters, closed, .. } = shared.take_due(seal_at);
+        let sweep_at = store.has_garbage().then(Instant::now);
+        let Queue { mut batches, waiters, closed, .. } = shared.take_due(sweep_at.or(seal_at));
         let is_quiet = last_commit.is_none_or(|at| at.elapsed() >= BACK_TO_BACK);
-        let has_content = !batches.iter().all(Batch::is_empty);
+        let has_content = sweep_at.is_some() || !batches.iter().all(Batch::is_empty);
         let mut accepted = vec![true; batches.len()];
 
         if has_content || (is_quiet && seal_at.is_some()) {

@@ -1,4 +1,5 @@
 #![allow(clippy::unwrap_used)]
 
+mod forgetting;
 mod funnel;
 mod journal;
