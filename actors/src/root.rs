@@ -16,7 +16,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Policy, Ports,
     notify::{self, Courier, CourierMessage},
-    project::{self, Project, ProjectMessage},
+    project::{
+        self, Project, ProjectMessage,
+        storage::{self, Reservation},
+    },
     services::Services,
     settings::{self, SettingsActor, SettingsMessage},
     slots::Slots,
@@ -60,6 +63,7 @@ impl Tree {
             refreshing,
             repositories,
             incarnation,
+            housekeeping: Default::default(),
         });
         let root = Arc::new(RwLock::new(supervisor::spawn::<Root>(None, services.clone()).await?));
         let tree = Self {
@@ -69,6 +73,7 @@ impl Tree {
             closed: CancellationToken::new(),
         };
         tokio::spawn(tree.clone().guard());
+        tokio::spawn(storage::finish_discarding(tree.clone()));
         Ok(tree)
     }
 
@@ -148,6 +153,8 @@ pub(crate) enum RootMessage {
     Locate(RunId, Reply<Whereabouts>),
     /// A run's Project, started if it has none or was given up.
     Summon(RunId, Reply<Address<ProjectMessage>>),
+    /// Keeps a run from getting a Project, unless it has one.
+    Reserve(RunId, Reply<Option<Reservation>>),
     RestartProject(RunId),
     RestartSettings,
     RestartCourier,
@@ -204,6 +211,16 @@ impl Supervised for Root {
                 let given_up =
                     || project?.given_up().map(|cause| Whereabouts::GivenUp(cause.into()));
                 answer(reply, Ok(running.or_else(given_up).unwrap_or(Whereabouts::Absent)));
+            }
+            RootMessage::Reserve(run, reply) => {
+                let is_free = !self.projects.contains_key(&run);
+                answer(reply, Ok(is_free.then(|| Reservation::new(self.services.clone(), run))));
+            }
+            RootMessage::Summon(run, reply)
+                if !self.projects.contains_key(&run)
+                    && let Err(refusal) = self.services.allow_project(run) =>
+            {
+                answer(reply, Err(refusal))
             }
             RootMessage::Summon(run, reply) => {
                 self.projects.entry(run).or_default().forgive();

@@ -36,6 +36,10 @@ pub struct Policy {
     pub stall_turns: u32,
     /// How long a target may take over one notification.
     pub notify_timeout: Duration,
+    /// With less than this free, no turn starts. By default 1 GiB, or 5% of a smaller disk.
+    pub min_free_bytes: Option<u64>,
+    /// How much of the end of each Agent's trace, and of each job's log, is kept.
+    pub max_log_bytes: u64,
 }
 
 impl Default for Policy {
@@ -48,6 +52,8 @@ impl Default for Policy {
             skill_roots: standard_skill_roots(),
             stall_turns: 20,
             notify_timeout: Duration::from_secs(30),
+            min_free_bytes: None,
+            max_log_bytes: sar_runtime::bounded::DEFAULT_OUTPUT_BYTES,
         }
     }
 }
@@ -112,6 +118,7 @@ pub struct Services {
     pub(crate) repositories: Repositories,
     /// Tells this start of the daemon from any other.
     pub incarnation: String,
+    pub(crate) housekeeping: crate::project::storage::Housekeeping,
 }
 
 /// The user's, then those that are installed for everyone.

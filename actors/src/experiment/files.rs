@@ -7,6 +7,7 @@ use std::{
 };
 
 use sar_protocols::{Code, Fault, OrFault, Timestamp, api::experiments::Excerpt};
+use sar_runtime::bounded::{dropped_notice, kept_from};
 use serde_json::{Map, Value};
 
 use crate::lease::Workspace;
@@ -22,10 +23,20 @@ pub fn read_log(log: &Path, offset: Option<u64>, max_bytes: u64) -> Result<Excer
             opened => opened?,
         };
         let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
-        let offset =
-            file.seek(SeekFrom::Start(offset.unwrap_or(size.saturating_sub(max_bytes)).min(size)))?;
+        let wanted = offset.unwrap_or(size.saturating_sub(max_bytes)).min(size);
+        let offset = file.seek(SeekFrom::Start(kept_from(&file, wanted)))?;
         file.take(max_bytes).read_to_end(&mut bytes)?;
-        io::Result::Ok(Excerpt { text: String::from_utf8_lossy(&bytes).into(), offset, size })
+        // More may have been dropped since the look.
+        let zeros = bytes.iter().take_while(|byte| **byte == 0).count();
+        let notice = match offset - wanted + zeros as u64 {
+            0 => String::new(),
+            dropped => dropped_notice(dropped) + "\n",
+        };
+        io::Result::Ok(Excerpt {
+            text: notice + &String::from_utf8_lossy(&bytes[zeros..]),
+            offset,
+            size,
+        })
     };
     read().or_fault(format_args!("read {}", log.display()))
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use sar_protocols::{Fault, OrFault, Timestamp, api::experiments::ExperimentState};
 use sar_runtime::{
     blocking,
+    bounded::trim,
     files::create_private_dir,
     supervisor::{Address, Supervised, Timer},
 };
@@ -26,6 +27,7 @@ use crate::{
 
 const LOG_TAIL_BYTES: u64 = 2048;
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(500);
+const TRIM_EVERY: Duration = Duration::from_secs(60);
 
 /// What the journal now says of the job.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -159,12 +161,27 @@ async fn follow(
     loop {
         let outcome =
             match create_private_dir(&job.output_dir()).or_fault("make an experiment's folder") {
-                Ok(()) => backend.follow(job.clone(), cancel.clone(), &reporter).await,
+                Ok(()) => {
+                    let following = backend.follow(job.clone(), cancel.clone(), &reporter);
+                    trimming(&job, services.policy.max_log_bytes, following).await
+                }
                 Err(fault) => Err(fault),
             };
         match outcome {
             Err(fault) if fault.is_passing() => tokio::time::sleep(WAIT_FOR_SPACE).await,
             outcome => return outcome,
+        }
+    }
+}
+
+/// Bounds the log also of a job that has no keeper to do that.
+async fn trimming<T>(job: &Job, max_bytes: u64, following: impl Future<Output = T>) -> T {
+    let mut following = std::pin::pin!(following);
+    loop {
+        let (outcome, log) = (tokio::time::timeout(TRIM_EVERY, &mut following).await, job.log());
+        blocking(move || trim(&log, max_bytes)).await;
+        if let Ok(outcome) = outcome {
+            return outcome;
         }
     }
 }

@@ -15,6 +15,7 @@ use super::{
     runs::{self, Circumstances, Request},
     stall::Lookout,
     state::Stage,
+    storage::Brake,
 };
 use crate::{
     experiment::{ExperimentId, Watch},
@@ -68,6 +69,7 @@ pub struct Project {
     run: Durable<Run>,
     crew: Crew,
     watch: Watch,
+    brake: Brake,
     /// For a run with Git.
     workshop: Option<Workshop>,
     inspections: Inspections,
@@ -92,6 +94,7 @@ impl Supervised for Project {
         let mut run = Durable::<Run>::load(&services.journal, runs::stream(id))?;
         let crew = Crew::new(services.clone(), myself.clone(), run.state());
         let watch = Watch::new(services.clone(), myself.clone(), run.state());
+        let brake = Brake::new(services.clone(), myself.clone());
         let awaits_command = !runs::is_live(&services.journal, id)?;
         let summary = run.state().summary();
         if services.journal.entry(&runs::summary_key(id))?.as_ref() != Some(&summary) {
@@ -122,6 +125,7 @@ impl Supervised for Project {
             run,
             crew,
             watch,
+            brake,
             workshop,
             inspections,
             checkpoints: Checkpoints::default(),
@@ -142,6 +146,10 @@ impl Supervised for Project {
     async fn handle(&mut self, message: ProjectMessage) -> Result<(), Fault> {
         match message {
             ProjectMessage::Inspect(read) => {
+                // Whoever has just made space must not be told that there is none.
+                if self.run.state().storage.shortage.is_some() {
+                    self.step(None).await?;
+                }
                 let waits_for_workspace = !self.has_workspace && self.workspace_retry.is_some();
                 read(self.run.state(), Circumstances { waits_for_workspace, given_up: None });
                 return Ok(());
@@ -264,10 +272,11 @@ impl Project {
 
     /// One epoch's worth: the command, then whatever turn can start after it.
     fn decide(&mut self, command: Option<Command>, now: Timestamp) -> Result<(), Fault> {
-        let Self { services, id, has_workspace, .. } = self;
+        let Self { services, id, has_workspace, brake, .. } = self;
         let announced = self.run.state().announced.clone();
         self.run.decide(now, |run| {
             command.map_or(Ok(()), |command| decide(run, command, &services.policy))?;
+            brake.check_space(run);
             dispatch(run, |mut claims| {
                 claims.retain(|claim| claim.is_running || *has_workspace);
                 services.slots.claim(*id, claims)
@@ -285,6 +294,9 @@ impl Project {
     }
 
     async fn act(&mut self, decided_at: Timestamp) -> Result<(), Fault> {
+        if self.brake.holds(self.run.state()) {
+            return Ok(());
+        }
         if self.hold_workspace().await {
             self.myself.tell(ProjectMessage::Tick);
         }
@@ -309,7 +321,7 @@ impl Project {
     /// Returns whether the workspace has just become this run's.
     async fn hold_workspace(&mut self) -> bool {
         let run = self.run.state();
-        if self.has_workspace || run.stage != Stage::Open {
+        if self.has_workspace || run.stage != Stage::Open || run.storage.is_restored {
             return false;
         }
         if self.lease.is_unstarted() {

@@ -27,6 +27,7 @@ pub fn describe(run: RunId, Record { seq, at, event, .. }: &Record<Event>) -> ap
         | "collaboration.task.failed"
         | "agent.delivery.requested"
         | "git.waiting"
+        | "disk.low"
         | "experiment.outage"
         | "budget.exhausted"
         | "project.stalled"
@@ -305,6 +306,7 @@ fn of_run(event: &Event) -> Description {
         Event::Completed { rationale } => {
             ("project.completed", rationale.to_string(), json!({"rationale": rationale}))
         }
+        Event::Storage(event) => event.describe(),
         Event::Reopened => plain("project.reopened", "Reopened"),
     }
 }

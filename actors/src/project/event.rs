@@ -243,6 +243,8 @@ pub enum Event {
         rationale: Text,
     },
     Reopened,
+
+    Storage(super::storage::StorageEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

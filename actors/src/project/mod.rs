@@ -21,6 +21,7 @@ mod spec;
 mod spending;
 mod stall;
 mod state;
+pub mod storage;
 mod view;
 mod waits;
 

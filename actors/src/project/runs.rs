@@ -25,7 +25,7 @@ use crate::{
 };
 
 const HISTORY_PAGE: usize = 4096;
-const SUMMARIES: &str = "run/";
+pub const SUMMARIES: &str = "run/";
 /// Only these runs have actors, so a finished one costs nothing at start-up.
 const LIVE: &str = "live/";
 
@@ -109,23 +109,12 @@ impl Tree {
 
     /// The one run whose id starts with `prefix`.
     pub(crate) fn resolve(&self, prefix: &str) -> Result<RunId, Fault> {
-        let found = if prefix.trim().is_empty() {
-            Vec::new()
-        } else {
-            self.summaries(&prefix.trim().to_lowercase())?
-        };
-        match found.as_slice() {
-            [only] => Ok(only.id),
-            [] => Err(Fault::new(
-                Code::NotFound,
-                format!("no run's id starts with `{}`", clip(prefix, 40)),
-                "`sarctl list` shows the runs.",
-            )),
-            several => Err(Fault::invalid(
-                format!("{} runs start with `{prefix}`", several.len()),
-                format!("Give more of the id: {}", join(several.iter().take(10).map(|run| run.id))),
-            )),
-        }
+        only_one(prefix, |prefix| self.summaries(prefix))
+    }
+
+    /// The same, for what needs the run's files.
+    pub(crate) fn resolve_with_files(&self, prefix: &str) -> Result<RunId, Fault> {
+        self.resolve(prefix).and_then(|run| self.services.require_files(run).map(|()| run))
     }
 
     /// Reads a run's committed state: its Project's if it has one, or else the journal's.
@@ -229,5 +218,26 @@ impl Tree {
         let output = project.ask(|reply| message(Request { call, output, reply })).await?;
         Ok(serde_json::from_value(output)
             .expect("an output reads back as the type it was written from"))
+    }
+}
+
+/// The one run among those that `find` gives for a prefix.
+pub fn only_one(
+    prefix: &str,
+    find: impl FnOnce(&str) -> Result<Vec<RunSummary>, Fault>,
+) -> Result<RunId, Fault> {
+    let found =
+        if prefix.trim().is_empty() { Vec::new() } else { find(&prefix.trim().to_lowercase())? };
+    match found.as_slice() {
+        [only] => Ok(only.id),
+        [] => Err(Fault::new(
+            Code::NotFound,
+            format!("no run's id starts with `{}`", clip(prefix, 40)),
+            "`sarctl list` shows the runs.",
+        )),
+        several => Err(Fault::invalid(
+            format!("{} runs start with `{prefix}`", several.len()),
+            format!("Give more of the id: {}", join(several.iter().take(10).map(|run| run.id))),
+        )),
     }
 }

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Action, Decision, Event, Exhaustion, GroupRun, Halt, RunSpec, event::TurnOutcome, marks::Marks,
-    spending::Spending, stall::Stall,
+    spending::Spending, stall::Stall, storage::StorageState,
 };
 use crate::{
     agent::{AgentEvent, AgentState},
@@ -128,6 +128,7 @@ pub struct Run {
     pub last_turn: TurnId,
     pub a_worker_has_finished: bool,
     pub spending: Spending,
+    pub storage: StorageState,
 
     pub messages: Vec<UserMessage>,
     pub is_interrupting: bool,
@@ -141,7 +142,7 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 6;
+    const SNAPSHOT_VERSION: u32 = 7;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
@@ -168,6 +169,7 @@ impl Replayable for Run {
 
             Event::Agent { name, event } => self.apply_to_agent(name, event, at),
             Event::Session { agent, event } => self.sessions.apply(agent, event),
+            Event::Storage(event) => self.apply_to_storage(event),
             Event::Lease(event) => self.lease.apply(event),
             Event::Repository(event) => self.repository.apply(event),
             Event::Experiment { id, event } => self.experiments.apply(*id, event, at),
@@ -261,7 +263,9 @@ impl Replayable for Run {
             Event::Stalled { .. } => self.is_paused = true,
             Event::Paused => self.is_paused = true,
             Event::Halted(halt) => self.halt = Some(halt.clone()),
-            Event::Resumed => (self.is_paused, self.halt) = (false, None),
+            Event::Resumed => {
+                (self.is_paused, self.halt, self.storage.is_restored) = (false, None, false)
+            }
             Event::CancelRequested { .. } => self.enter(Stage::Cancelling),
             Event::Cancelled => self.enter(Stage::Cancelled),
             Event::Completed { rationale } => {
@@ -365,6 +369,7 @@ impl Run {
 
     fn enter(&mut self, stage: Stage) {
         self.exhausted = None;
+        self.storage = StorageState::default();
         (self.stage, self.is_paused, self.halt, self.question) = (stage, false, None, None);
     }
 }

@@ -11,13 +11,14 @@ use sar_protocols::{
     text::clip,
 };
 
-use super::{Exhaustion, PathId, Run, inbox::assignment, state::Stage};
+use super::{Exhaustion, PathId, Run, decide::RESTORED, inbox::assignment, state::Stage};
 use crate::agent::{AgentState, Deferral};
 
 impl Run {
     pub fn status(&self) -> Status {
         let is_working = !self.open_turns.is_empty();
-        let is_paused = self.is_paused || self.exhausted.is_some();
+        let is_paused =
+            self.is_paused || self.exhausted.is_some() || self.storage.shortage.is_some();
         match self.stage {
             Stage::Completed { .. } => Status::Completed,
             Stage::Cancelled => Status::Cancelled,
@@ -67,6 +68,8 @@ impl Run {
                 format!("sarctl approvals {approval}, then: sarctl approve {approval} (or deny)"),
             ),
             _ if self.status() != Status::Paused => None,
+            _ if self.storage.is_restored => need(RESTORED.into(), format!("sarctl resume {id}")),
+            _ if !self.is_paused && self.exhausted.is_none() => self.storage.shortage.clone(),
             _ => match &self.exhausted {
                 Some(spent) => Some(self.need_of_budget(spent)),
                 None => Some(self.need_of_resuming()),
@@ -98,6 +101,7 @@ impl Run {
             needs_user: self.need(),
             created_at: self.created_at,
             finished: self.marks.finished_at.map(|at| Finish { at, usage: self.spending.total }),
+            archive: None,
         }
     }
 
@@ -163,6 +167,7 @@ impl Run {
             _ if self.question.is_some() => "user-intervention-required".into(),
             _ if self.exhausted.is_some() => "budget-exhausted".into(),
             _ if self.is_paused && self.stall.reason.is_some() => "stalled".into(),
+            _ if self.storage.shortage.is_some() && !self.is_paused => "disk-low".into(),
             (None, Some((name, agent))) if agent.progress.waits_because.is_some() => {
                 format!("{name}:rate-limited")
             }

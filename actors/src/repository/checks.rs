@@ -135,6 +135,7 @@ impl Hand {
                     }
                     Frame::Exit(exit) => break exit,
                     Frame::Relaying(_) | Frame::Input(_) | Frame::Pending => {}
+                    Frame::Dropped { .. } => log.clear(),
                 },
                 _ = &mut interrupted, if !is_stopping => {
                     is_stopping = true;

@@ -132,7 +132,7 @@ impl SessionActor {
             self.harness.clone(),
             self.agent.clone(),
             self.seat.clone(),
-            self.activity.clone(),
+            (self.activity.clone(), self.services.policy.max_log_bytes),
             turn,
             is_adopted,
             stop.clone(),
@@ -149,7 +149,7 @@ async fn perform(
     harness: Arc<dyn Harness>,
     agent: Address<AgentMessage>,
     seat: Arc<Seat>,
-    activity: Arc<Activity>,
+    (activity, max_log_bytes): (Arc<Activity>, u64),
     turn: Arc<Turn>,
     mut is_adopted: bool,
     stop: CancellationToken,
@@ -165,7 +165,7 @@ async fn perform(
         }
     };
     loop {
-        let mut trace = Trace::new(seat.clone(), id, activity.clone());
+        let mut trace = Trace::new(seat.clone(), id, activity.clone(), max_log_bytes);
         let attempt = Attempt {
             seat: &seat,
             turn: &turn,

@@ -17,7 +17,8 @@ pub trait Processes: Send + Sync {
     /// Refuses an Agent that this machine cannot confine.
     fn check(&self, seat: &Seat) -> Result<(), Fault>;
 
-    /// The process, living or dead, if it was ever launched. Its frames are read from `offset`.
+    /// The process, living or dead, if it was ever launched. Its frames are read from `offset`, and
+    /// those before may be dropped.
     async fn find(
         &self,
         seat: &Seat,
@@ -38,6 +39,11 @@ pub trait Processes: Send + Sync {
 
     /// How it stands, without touching it. It may read the frames from `offset` on.
     fn presence(&self, seat: &Seat, id: TurnId, offset: u64) -> Presence;
+
+    /// The copies of earlier executables that no process runs from any more.
+    fn unused_helpers(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 
     /// When a process that has ended began and ended.
     fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]>;
@@ -131,6 +137,11 @@ pub enum Frame {
     Exit(Exit),
     /// It still waits for its turn on a cluster. This is in no spool.
     Pending,
+    /// It wrote so much that frames were dropped before they were read. This is in no spool either.
+    Dropped {
+        bytes: u64,
+        had_stdout: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     fs::{self, File},
-    io::{self, BufRead, BufReader, Seek, SeekFrom, Write},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{
@@ -18,6 +18,7 @@ use sar_protocols::{
     api::{LogPage, TraceKind, TraceLine},
     text::clip,
 };
+use sar_runtime::bounded::{Bounded, dropped_notice, kept_from};
 
 use super::Seat;
 
@@ -70,14 +71,20 @@ pub struct Trace {
     activity: Arc<Activity>,
     recorded: u64,
     /// Opened on first use, with the number of this turn's lines that it held.
-    file: Option<(File, u64)>,
+    file: Option<(Bounded, u64)>,
+    max_bytes: u64,
     recent: VecDeque<String>,
 }
 
 impl Trace {
-    pub(super) fn new(seat: Arc<Seat>, turn: TurnId, activity: Arc<Activity>) -> Self {
+    pub(super) fn new(
+        seat: Arc<Seat>,
+        turn: TurnId,
+        activity: Arc<Activity>,
+        max_bytes: u64,
+    ) -> Self {
         activity.reset();
-        Self { seat, turn, activity, recorded: 0, file: None, recent: VecDeque::new() }
+        Self { seat, turn, activity, recorded: 0, file: None, max_bytes, recent: VecDeque::new() }
     }
 
     /// A sign of life that is not worth a line, such as one token.
@@ -110,9 +117,20 @@ impl Trace {
         self.touch();
         if last_line(&self.seat.run_dir(), &self.seat.name).is_none_or(|last| last.text != text) {
             // The same disk may be the cause.
-            let _ = open_for(&self.seat, self.turn)
-                .and_then(|(file, index)| self.write(&file, index, TraceKind::Notice, text));
+            let _ =
+                open_for(&self.seat, self.turn, self.max_bytes).and_then(|(mut file, index)| {
+                    self.write(&mut file, index, TraceKind::Notice, text)
+                });
         }
+    }
+
+    /// Some output was dropped unread. Lines can no longer be counted off against those in the file,
+    /// so all that follow are written, even if they are there already.
+    pub fn skip(&mut self, bytes: u64) {
+        let last = last_line(&self.seat.run_dir(), &self.seat.name);
+        let already = last.filter(|line| line.turn == self.turn).map_or(0, |line| line.index);
+        self.recorded = self.recorded.max(already);
+        self.record(TraceKind::Notice, &dropped_notice(bytes));
     }
 
     pub(super) fn into_recent(self) -> String {
@@ -120,16 +138,16 @@ impl Trace {
     }
 
     fn append(&mut self, kind: TraceKind, text: &str) -> io::Result<()> {
-        let (file, already) =
-            self.file.take().map_or_else(|| open_for(&self.seat, self.turn), Ok)?;
+        let (mut file, already) =
+            self.file.take().map_or_else(|| open_for(&self.seat, self.turn, self.max_bytes), Ok)?;
         if self.recorded > already {
-            self.write(&file, self.recorded, kind, text)?;
+            self.write(&mut file, self.recorded, kind, text)?;
         }
         self.file = Some((file, already));
         Ok(())
     }
 
-    fn write(&self, mut file: &File, index: u64, kind: TraceKind, text: &str) -> io::Result<()> {
+    fn write(&self, file: &mut Bounded, index: u64, kind: TraceKind, text: &str) -> io::Result<()> {
         let (agent, text) = (self.seat.name.clone(), clip(text, MAX_LINE_CHARS).into());
         let mut bytes = serde_json::to_vec(&TraceLine {
             at: Timestamp::now(),
@@ -140,7 +158,7 @@ impl Trace {
             text,
         })?;
         bytes.push(b'\n');
-        file.write_all(&bytes)
+        file.append(&bytes)
     }
 }
 
@@ -148,7 +166,7 @@ fn path(run_dir: &Path, agent: &str) -> PathBuf {
     run_dir.join("traces").join(format!("{agent}.jsonl"))
 }
 
-fn open_for(seat: &Seat, turn: TurnId) -> io::Result<(File, u64)> {
+fn open_for(seat: &Seat, turn: TurnId, max_bytes: u64) -> io::Result<(Bounded, u64)> {
     fs::create_dir_all(seat.run_dir().join("traces"))?;
     let mut file = File::options()
         .read(true)
@@ -159,7 +177,10 @@ fn open_for(seat: &Seat, turn: TurnId) -> io::Result<(File, u64)> {
     if tail.last().is_some_and(|byte| *byte != b'\n') {
         file.write_all(b"\n")?;
     }
-    Ok((file, last_in(&tail).filter(|line| line.turn == turn).map_or(0, |line| line.index)))
+    Ok((
+        Bounded::new(file, max_bytes)?,
+        last_in(&tail).filter(|line| line.turn == turn).map_or(0, |line| line.index),
+    ))
 }
 
 fn tail(file: &File) -> io::Result<Vec<u8>> {
@@ -193,13 +214,23 @@ pub fn read_logs(
         let (mut bytes, enough) = (Vec::new(), found.len() + PAGE_LINES);
         // Kept rising, so that a clock set back cannot reorder one Agent's lines.
         let mut at = Timestamp::default();
+        let mut dropped_from = None;
         while found.len() < enough
-            && reader.read_until(b'\n', &mut bytes)? > 0
-            && bytes.ends_with(b"\n")
+            && (&mut reader).take(TAIL_BYTES).read_until(b'\n', &mut bytes)? > 0
         {
+            let start = offset;
             offset += bytes.len() as u64;
-            if let Ok(line) = serde_json::from_slice::<TraceLine>(&bytes) {
+            if bytes.contains(&0) {
+                dropped_from.get_or_insert(start);
+                offset = reader.seek(SeekFrom::Start(kept_from(reader.get_ref(), offset)))?;
+            } else if !bytes.ends_with(b"\n") && (bytes.len() as u64) < TAIL_BYTES {
+                break;
+            } else if let Ok(line) = serde_json::from_slice::<TraceLine>(&bytes) {
                 at = at.max(line.at);
+                if let Some(from) = dropped_from.take() {
+                    let (kind, text) = (TraceKind::Notice, dropped_notice(start - from));
+                    found.push((at, TraceLine { kind, text, index: 0, ..line.clone() }, start));
+                }
                 found.push((at, line, offset));
             }
             bytes.clear();

@@ -9,6 +9,7 @@ mod models;
 mod probes;
 mod sign_in;
 mod state;
+mod storage;
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ use self::state::SettingsEvent;
 pub(crate) use self::{
     login::Login,
     state::{SealedGateway, Settings},
+    storage::{check_row, relocate},
 };
 use crate::{Tree, declare, services::Services};
 

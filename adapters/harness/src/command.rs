@@ -20,6 +20,7 @@ use crate::{
 
 /// More than the longest handoff takes in UTF-8.
 const KEPT_BYTES: usize = 5 * MAX_HANDOFF_CHARS;
+const CUT: &str = "[The start of this output is cut off.]\n";
 
 pub struct CommandHarness(pub Arc<dyn Processes>);
 
@@ -60,25 +61,31 @@ impl Harness for CommandHarness {
         let mut is_stopping = false;
         let exit = loop {
             tokio::select! {
-                            () = stop.cancelled(), if !is_stopping => {
-                                is_stopping = true;
-                                process.stop().await;
-                            }
-                            frame = process.next() => match frame? {
-                                Frame::Stdout(bytes) => {
-                                    trace.touch();
-                                    lines.push(&bytes).iter().for_each(|line| trace.record(TraceKind::Text, line));
-                                    stdout.extend(bytes);
-                                    if stdout.len() > 2 * KEPT_BYTES {
-                                        stdout.drain(..stdout.len() - KEPT_BYTES);
-                                    }
-                                }
-                                Frame::Stderr(bytes) => stderr.push(&bytes, trace),
-            Frame::Pending => trace.aside(PENDING),
-                                Frame::Relaying(_) | Frame::Input(_) => {}
-                                Frame::Exit(exit) => break exit,
-                            },
+                () = stop.cancelled(), if !is_stopping => {
+                    is_stopping = true;
+                    process.stop().await;
+                }
+                frame = process.next() => match frame? {
+                    Frame::Stdout(bytes) => {
+                        trace.touch();
+                        lines.push(&bytes).iter().for_each(|line| trace.record(TraceKind::Text, line));
+                        stdout.extend(bytes);
+                        if stdout.len() > 2 * KEPT_BYTES {
+                            stdout.drain(..stdout.len() - KEPT_BYTES);
                         }
+                    }
+                    Frame::Stderr(bytes) => stderr.push(&bytes, trace),
+                    Frame::Pending => trace.aside(PENDING),
+                    Frame::Dropped { bytes, had_stdout } => {
+                        trace.skip(bytes);
+                        if had_stdout {
+                            (stdout, lines) = (CUT.into(), Lines::for_tracing());
+                        }
+                    }
+                    Frame::Relaying(_) | Frame::Input(_) => {}
+                    Frame::Exit(exit) => break exit,
+                },
+            }
         };
         lines.rest().inspect(|line| trace.record(TraceKind::Text, line));
         let is_success = exit == Exit::Code(0);
@@ -95,9 +102,8 @@ pub fn require_on_path(seat: &Seat) -> Result<(), Fault> {
     seat.require_on_path(&format!("the command of {}", seat.name), &seat.settings().command)
 }
 
-/// The program has done its work, so too much output must not fail the turn. The trace has all of it.
+/// The program has done its work, so too much output must not fail the turn.
 fn completed(stdout: &[u8]) -> Ending {
-    const CUT: &str = "[The start of this output is cut off.]\n";
     let text = String::from_utf8_lossy(stdout);
     let text = text.trim_end();
     let handoff = match text.chars().count().saturating_sub(MAX_HANDOFF_CHARS) {

@@ -63,7 +63,7 @@ impl Attachment {
                 Err(_) => sleep(POLL).await,
             }
         }
-        attachment.request(&Request::Hello { token: token.into() }).await;
+        attachment.request(&Request::Hello { token: token.into(), from: offset }).await;
         Ok(Some(attachment))
     }
 

@@ -30,6 +30,10 @@ impl Helper {
     pub fn dir(&self) -> &Path {
         &self.dir
     }
+
+    pub fn unused_others(&self) -> Vec<PathBuf> {
+        unused_beside(&self.dir)
+    }
 }
 
 fn install(executable: &Path, all: &Path) -> io::Result<Helper> {
@@ -40,14 +44,7 @@ fn install(executable: &Path, all: &Path) -> io::Result<Helper> {
     let dir = all.join(format!("{:016x}", identity.finish()));
 
     files::create_private_dir(all)?;
-    for other in
-        fs::read_dir(all)?.flatten().map(|entry| entry.path()).filter(|other| *other != dir)
-    {
-        // Each keeper holds a shared lock on its executable.
-        if File::open(other.join(CLIENT_NAME)).ok().is_none_or(|unused| unused.try_lock().is_ok()) {
-            fs::remove_dir_all(other)?;
-        }
-    }
+    unused_beside(&dir).iter().try_for_each(fs::remove_dir_all)?;
     if !dir.exists() {
         let draft = dir.with_extension("new");
         files::create_private_dir(&draft)?;
@@ -56,4 +53,13 @@ fn install(executable: &Path, all: &Path) -> io::Result<Helper> {
         fs::rename(draft, &dir)?;
     }
     Ok(Helper { dir })
+}
+
+fn unused_beside(dir: &Path) -> Vec<PathBuf> {
+    let all = dir.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    // Each keeper holds a shared lock on its executable.
+    let is_unused = |other: &Path| {
+        File::open(other.join(CLIENT_NAME)).ok().is_none_or(|it| it.try_lock().is_ok())
+    };
+    all.map(|entry| entry.path()).filter(|other| other != dir && is_unused(other)).collect()
 }

@@ -39,6 +39,8 @@ pub struct KeeperOptions {
     pub writable: Vec<PathBuf>,
     /// How long a keeper waits for its daemon before it ends its process.
     pub grace: Duration,
+    /// How much of the end of each process's output is kept.
+    pub max_output_bytes: u64,
 }
 
 impl Default for KeeperOptions {
@@ -47,6 +49,7 @@ impl Default for KeeperOptions {
             pass_env: Vec::new(),
             writable: Vec::new(),
             grace: Duration::from_secs(24 * 60 * 60),
+            max_output_bytes: sar_runtime::bounded::DEFAULT_OUTPUT_BYTES,
         }
     }
 }
@@ -94,7 +97,10 @@ impl Keepers {
         match (seat.placement(), self.cluster.clone()) {
             (None, _) => Ok(None),
             (Some(_), Some((cluster, links))) => {
-                let name = format!("sar-{}-{}-{id}", seat.run.id, seat.name);
+                // A run that is restored from a backup must not find the jobs of its original.
+                let place = self.secrets.sign(&self.data.path().to_string_lossy());
+                let name =
+                    format!("sar-{}-{}-{id}-{}", seat.run.id, seat.name, &place[place.len() - 6..]);
                 Ok(Some(Allocation {
                     cluster,
                     links,
@@ -191,6 +197,7 @@ impl Keepers {
             time_limit: launch.time_limit,
             is_job: false,
             uplink: None,
+            max_output_bytes: self.options.max_output_bytes,
         }
     }
 
@@ -305,6 +312,10 @@ impl Processes for Keepers {
             (Some(_), dir) if dir.exists() => Presence::Unknown,
             (_, dir) => SpoolReader::presence(&dir, offset).unwrap_or(Presence::Unknown),
         }
+    }
+
+    fn unused_helpers(&self) -> Vec<PathBuf> {
+        self.helper.unused_others()
     }
 
     fn span(&self, seat: &Seat, id: TurnId) -> Option<[Timestamp; 2]> {

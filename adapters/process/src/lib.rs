@@ -14,6 +14,7 @@ mod protocol;
 mod spool;
 mod staging;
 mod tree;
+mod window;
 
 pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};
 pub use keeper::{can_confine, close_inherited_descriptors, keeper_main};

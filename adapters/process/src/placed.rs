@@ -64,7 +64,7 @@ impl Allocation {
         let task = tokio::spawn(async move {
             tokio::select! {
                 has_failed = job.cluster.ended(&job.name) => told.has_failed.store(has_failed, Ordering::Relaxed),
-                () = job.talk(to_send, &told) => {}
+                () = job.talk(offset, to_send, &told) => {}
                 () = job.cancel_when_told(&told) => {}
             }
             told.ended.cancel();
@@ -93,8 +93,13 @@ impl Allocation {
     }
 
     /// Each new link is told everything, since the keeper takes an input only once.
-    async fn talk(&self, mut orders: mpsc::UnboundedReceiver<Request>, signals: &Signals) {
-        let mut told = protocol::encode(&Request::Hello { token: self.token.clone() });
+    async fn talk(
+        &self,
+        from: u64,
+        mut orders: mpsc::UnboundedReceiver<Request>,
+        signals: &Signals,
+    ) {
+        let mut told = protocol::encode(&Request::Hello { token: self.token.clone(), from });
         loop {
             let mut link = self.links.claim(&self.token).await;
             let (mut sent, mut nudges) = (0, [0; 1024]);

@@ -41,6 +41,8 @@ pub struct Spec {
     pub is_job: bool,
     #[serde(default)]
     pub uplink: Option<Uplink>,
+    /// How much of the end of its spool, or its log, is kept.
+    pub max_output_bytes: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,6 +86,9 @@ pub enum Request {
     /// Must come first.
     Hello {
         token: String,
+        /// No frame before this offset will be read again.
+        #[serde(default)]
+        from: u64,
     },
     Input {
         key: String,

@@ -1,8 +1,8 @@
 //! A process's one file. Its lock says that the keeper lives, its header that the process was
 //! started, and its frames all that happened since.
 //!
-//! The header is three little-endian `u64`: the version, the tree's marker, and its [`Fate`].
-//! Frames are encoded like the keeper's requests.
+//! The header is six little-endian `u64`: the version, the tree's marker, its [`Fate`], and the
+//! three of its [`Gap`]. Frames are encoded like the keeper's requests.
 
 use std::{
     fs::{File, TryLockError},
@@ -14,13 +14,19 @@ use std::{
 
 use sar_actors::session::process::{Exit, Frame, Presence};
 use sar_protocols::Timestamp;
+use sar_runtime::bounded::punch;
 
-use crate::{protocol, tree::Marker};
+use crate::{
+    protocol::{self, Spec},
+    tree::Marker,
+    window::{Gap, Window},
+};
 
 const FILE: &str = "spool";
 const VERSION: u64 = 1;
-const HEADER_BYTES: u64 = 24;
+const HEADER_BYTES: u64 = 48;
 const FATE_OFFSET: u64 = 16;
+const GAP_OFFSET: u64 = 24;
 const WAIT_FOR_SPACE: Duration = Duration::from_millis(200);
 
 pub struct Header {
@@ -48,19 +54,24 @@ pub struct SpoolWriter {
     end: u64,
     /// Another machine reads it, which sees only what has been synced.
     is_shared: bool,
+    window: Window,
 }
 
 impl SpoolWriter {
     /// `None` if another keeper has, or has had, this directory.
-    pub fn claim(dir: &Path, is_shared: bool) -> io::Result<Option<Self>> {
+    pub fn claim(dir: &Path, spec: &Spec) -> io::Result<Option<Self>> {
         let file = File::options().write(true).create(true).truncate(false).open(dir.join(FILE))?;
         let is_first = took_lock(file.try_lock())? && file.metadata()?.len() < HEADER_BYTES;
-        Ok(is_first.then_some(Self { file, end: HEADER_BYTES, is_shared }))
+        let (is_shared, window) = (spec.is_job, Window::new(spec.max_output_bytes));
+        Ok(is_first.then_some(Self { file, end: HEADER_BYTES, is_shared, window }))
     }
 
     /// Synced, so that not even a power loss lets a started process pass for a new one.
     pub fn record_start(&self, dir: &Path, marker: Marker) -> io::Result<()> {
-        self.file.write_all_at([VERSION, marker.0, 0].map(u64::to_le_bytes).as_flattened(), 0)?;
+        self.file.write_all_at(
+            [VERSION, marker.0, 0, 0, 0, 0].map(u64::to_le_bytes).as_flattened(),
+            0,
+        )?;
         let synced = self
             .file
             .sync_all()
@@ -75,9 +86,24 @@ impl SpoolWriter {
             std::thread::sleep(WAIT_FOR_SPACE);
         }
         self.end += bytes.len() as u64;
+        let gap = self.window.grow(self.end, matches!(frame, Frame::Stdout(_)));
+        // A reader must be able to know of the gap before it can meet it.
+        let gap = gap.filter(|Gap { bytes, last_stdout }| {
+            let fields = [bytes.start, bytes.end, *last_stdout].map(u64::to_le_bytes);
+            self.file.write_all_at(fields.as_flattened(), GAP_OFFSET).is_ok()
+        });
         if self.is_shared {
             // If it fails, the reader sees the frame later.
             let _ = self.file.sync_data();
+        }
+        gap.into_iter().for_each(|gap| punch(&self.file, gap.bytes));
+    }
+
+    /// The turns that ended before `offset` are in the journal.
+    pub fn drop_before(&mut self, offset: u64) {
+        if offset > HEADER_BYTES {
+            self.window.begin_at(offset);
+            punch(&self.file, HEADER_BYTES..offset);
         }
     }
 
@@ -168,7 +194,16 @@ impl SpoolReader {
 
     /// `None` at the end of what is whole. A power loss can leave anything there.
     pub fn next(&mut self) -> io::Result<Option<Frame>> {
-        match protocol::read(&mut self.file) {
+        let read = protocol::read(&mut self.file);
+        // Asked afterwards, since the frame may have been dropped while it was being read.
+        let Gap { bytes, last_stdout } = self.gap()?;
+        if bytes.contains(&self.offset) {
+            let had_stdout = last_stdout > self.offset;
+            let dropped = Frame::Dropped { bytes: bytes.end - self.offset, had_stdout };
+            self.offset = self.file.seek(SeekFrom::Start(bytes.end))?;
+            return Ok(Some(dropped));
+        }
+        match read {
             Ok(frame) => {
                 self.offset = self.file.stream_position()?;
                 Ok(Some(frame))
@@ -187,6 +222,14 @@ impl SpoolReader {
 
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    fn gap(&self) -> io::Result<Gap> {
+        let mut fields = [[0; 8]; 3];
+        // A header that is not there yet has no gap.
+        self.file.get_ref().read_at(fields.as_flattened_mut(), GAP_OFFSET)?;
+        let [start, end, last_stdout] = fields.map(u64::from_le_bytes);
+        Ok(Gap { bytes: start..end, last_stdout })
     }
 }
 

@@ -77,6 +77,8 @@ pub enum Command {
     Unattended(super::unattended::Unattended),
     #[command(flatten)]
     Results(Results),
+    #[command(flatten)]
+    Storage(super::storage::Storage),
     /// Manages GitHub and Gitea accounts
     #[command(subcommand)]
     Account(AccountAction),

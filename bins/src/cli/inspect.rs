@@ -25,6 +25,8 @@ pub async fn list(context: &Context) -> Result<Exit, Fault> {
         let rows = runs.iter().map(|run| {
             let status = if run.needs_user.is_some() {
                 format!("{} (needs you)", run.status)
+            } else if run.archive.is_some() {
+                format!("{} (archived)", run.status)
             } else {
                 run.status.to_string()
             };
@@ -116,6 +118,7 @@ pub fn render_status(status: &RunStatus) -> String {
         ("Run", format!("{}  {}", run.id, one_line(&run.title, 100))),
         ("Status", format!("{} ({})", run.status, status.phase)),
     ];
+    rows.extend(run.archive.iter().map(|file| ("Archive", file.display().to_string())));
     for task in &status.active {
         rows.push(("Task", task_line(task)));
         rows.extend(task.activity.iter().map(|activity| ("", one_line(activity, 160))));

@@ -15,6 +15,7 @@ mod fork;
 mod gateway;
 mod harness;
 mod inspect;
+mod journal;
 mod login;
 mod manuals;
 mod output;
@@ -23,12 +24,14 @@ mod probe;
 mod results;
 mod sard;
 mod sard_backends;
+mod sard_disk;
 mod sard_traces;
 mod sard_unattended;
 mod service;
 mod source;
 mod start;
 mod steer;
+mod storage;
 mod story;
 mod token;
 mod top;
@@ -83,6 +86,7 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Unattended(command) => unattended::execute(context, command).await,
         Command::Gateway(action) => gateway::execute(context, action).await,
         Command::Results(command) => results::execute(context, command).await,
+        Command::Storage(command) => storage::execute(context, command).await,
         Command::Account(action) => account::execute(context, action).await,
         Command::Document(action) => document::execute(context, action).await,
         Command::Token(action) => token::execute(context, action).await,

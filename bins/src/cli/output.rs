@@ -73,8 +73,10 @@ impl Output {
 
     /// Byte for byte, unless a terminal would read it.
     pub fn verbatim(self, text: &str) -> Exit {
-        if let Some(lines) = text.strip_suffix('\n') {
-            if io::stdout().is_terminal() { print(printable(lines)) } else { print(lines) }
+        if io::stdout().is_terminal() {
+            write(printable(text))
+        } else {
+            write(text)
         }
         Exit::Done
     }
@@ -104,7 +106,11 @@ impl Output {
 }
 
 fn print(line: impl Display) {
-    if let Err(error) = writeln!(io::stdout(), "{line}") {
+    write(format_args!("{line}\n"))
+}
+
+fn write(text: impl Display) {
+    if let Err(error) = write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()) {
         // A reader that has seen enough, such as `head`, is no error.
         std::process::exit(i32::from(error.kind() != io::ErrorKind::BrokenPipe));
     }

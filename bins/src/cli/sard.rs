@@ -1,7 +1,6 @@
 //! `sard`: the runtime, until it is told to stop.
 
 use std::{
-    fs::File,
     io::{self, Write},
     net::SocketAddr,
     num::NonZero,
@@ -76,6 +75,8 @@ pub struct Sard {
     backends: BackendArguments,
     #[command(flatten)]
     traces: super::sard_traces::TraceArguments,
+    #[command(flatten)]
+    disk: super::sard_disk::DiskArguments,
 }
 
 const SETTINGS: &str = "Each long option is also a key of sard.toml, as in `worker-slots = 4`.
@@ -112,7 +113,7 @@ fn run(given: &ArgMatches, systemd: &Systemd) -> Result<(), Fault> {
     let matches = file.complete(Sard::command(), given);
     let arguments = Sard::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(super::sard_disk::log)
         .with_max_level(arguments.log)
         .log_internal_errors(false)
         .init();
@@ -157,16 +158,15 @@ async fn serve(arguments: Sard, systemd: &Systemd) -> Result<(), Fault> {
 }
 
 fn detach(runtime: &Runtime) -> io::Result<()> {
-    let log = File::options().append(true).create(true).open(runtime.data_dir().log())?;
     std::env::set_current_dir("/")?;
-    rustix::stdio::dup2_stderr(&log)?;
-    Ok(rustix::stdio::dup2_stdout(&log)?)
+    super::sard_disk::log_to(runtime.data_dir().log())
 }
 
 impl Sard {
     fn into_config(self) -> Result<Config, Fault> {
         let mut config = Config::new(super::data_dir(self.data_dir)?.path());
         self.unattended.apply(&mut config)?;
+        self.disk.apply_to(&mut config);
         let Config { policy, keepers, .. } = &mut config;
         policy.worker_slots = self.worker_slots.map_or(policy.worker_slots, NonZero::get);
         policy.main_slots = self.main_slots.map_or(policy.main_slots, NonZero::get);

@@ -195,6 +195,9 @@ output! {
         pub created_at: Timestamp,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub finished: Option<Finish>,
+        /// Where its files have gone, if it is archived.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub archive: Option<PathBuf>,
     }
 
     /// When a run was completed or cancelled, and what it had used.

@@ -118,5 +118,6 @@ pub fn capabilities(tree: &Tree) -> Vec<Capability> {
     };
     let own =
         own.into_iter().map(|it| if PREVIEWED.contains(&it.id()) { it.previewed() } else { it });
+    let own = own.into_iter().chain(super::storage::capabilities(tree));
     own.chain(git::capabilities(tree)).chain(experiments::capabilities(tree)).collect()
 }

@@ -67,7 +67,7 @@ pub async fn logs(
     _: Call,
     ReadLogs { run, agent, after }: ReadLogs,
 ) -> Result<LogPage, Fault> {
-    let id = tree.resolve(&run)?;
+    let id = tree.resolve_with_files(&run)?;
     let mut agents: Vec<_> =
         tree.inspect(id, |run, _| run.spec.workflow.agents.keys().cloned().collect()).await?;
     if let Some(agent) = agent {
@@ -87,7 +87,12 @@ pub async fn logs(
 
 pub async fn artifact(tree: Tree, _: Call, input: ReadRunArtifact) -> Result<ArtifactSlice, Fault> {
     let ReadRunArtifact { run, artifact_id, offset, limit } = input;
-    read_artifact(&tree, tree.resolve(&run)?, ReadArtifact { artifact_id, offset, limit }).await
+    read_artifact(
+        &tree,
+        tree.resolve_with_files(&run)?,
+        ReadArtifact { artifact_id, offset, limit },
+    )
+    .await
 }
 
 pub async fn read_artifact(
@@ -128,6 +133,9 @@ async fn status_of(tree: &Tree, id: RunId) -> Result<RunStatus, Fault> {
         (RunStatus { git, ..run.full_status(Timestamp::now()) }, circumstances)
     });
     let (mut status, circumstances) = inspected.await?;
+    if !is_live {
+        status.summary.archive = tree.services.summary(id)?.archive;
+    }
     // A cancelled run stays live for the experiments that it was told to keep.
     status.settled = !is_live && status.summary.status.is_finished()
         || status.summary.status == Status::Cancelled;

@@ -15,7 +15,7 @@ use super::{git::all_pulls, start::require_absolute};
 use crate::{
     Tree,
     lease::Workspace,
-    project::Command,
+    project::{Command, storage::note_export},
     repository::{Store, git::MAIN_BRANCH, tip},
 };
 
@@ -38,6 +38,7 @@ pub async fn export(tree: Tree, _: Call, Export { run, dir }: Export) -> Result<
             "Name a folder outside it.",
         ));
     }
+    let noted = note_export(&tree, store.spec.id, &dir).await?;
     let draft = parent.join(format!(".sar-export-{}", sar_runtime::random_hex()));
     let (into, workspace) = (draft.clone(), store.spec.workspace.clone());
     let made = match store.spec.git {
@@ -56,8 +57,13 @@ pub async fn export(tree: Tree, _: Call, Export { run, dir }: Export) -> Result<
             .await
         }
     };
+    // Its folder is deleted only after the journal says so, which makes this copy a whole one.
+    let made = tree.services.require_files(store.spec.id).and(made);
     let placed = made.and_then(|made| fs::rename(&draft, &dir).map(|()| made).or_fault(&creating));
     let (commit, skipped) = placed.inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
+    if skipped.is_empty() {
+        tree.services.journal.commit(noted).await?;
+    }
     Ok(Exported { dir, commit, skipped })
 }
 
@@ -83,7 +89,8 @@ pub async fn diff(
 }
 
 pub async fn pulls(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<PullRequests, Fault> {
-    let store = store_of(&tree, &run).await?;
+    let spec = tree.inspect(tree.resolve(&run)?, |run, _| run.spec.clone()).await?;
+    let store = Store::new(tree.services.clone(), spec);
     store.git()?;
     Ok(PullRequests { pulls: all_pulls(&tree, store.spec.id).await? })
 }
@@ -97,6 +104,6 @@ pub async fn sync(tree: Tree, call: Call, SyncRun { run, keep }: SyncRun) -> Res
 }
 
 async fn store_of(tree: &Tree, run: &str) -> Result<Store, Fault> {
-    let spec = tree.inspect(tree.resolve(run)?, |run, _| run.spec.clone()).await?;
+    let spec = tree.inspect(tree.resolve_with_files(run)?, |run, _| run.spec.clone()).await?;
     Ok(Store::new(tree.services.clone(), spec))
 }

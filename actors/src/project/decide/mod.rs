@@ -6,6 +6,7 @@ pub(super) mod fork;
 mod groups;
 mod incidents;
 mod loops;
+mod restore;
 mod rights;
 mod routing;
 mod sequels;
@@ -28,6 +29,7 @@ pub use self::turns::Findings;
 pub(crate) use self::{
     budget::{check as check_budget, unpriced},
     control::artifacts_to_verify,
+    restore::RESTORED,
     rights::of_worker,
 };
 use super::{
@@ -159,6 +161,8 @@ pub enum Command {
     Halt(Halt),
     /// All processes of a finished run are gone.
     Settle,
+    /// It is a copy, made from a backup.
+    Restore,
 }
 
 /// A task's need of a slot.
@@ -286,6 +290,7 @@ pub fn decide(run: &mut Draft<Run>, command: Command, policy: &Policy) -> Result
         Command::Settle if run.stage == Stage::Cancelling && run.open_turns.is_empty() => {
             run.emit(Event::Cancelled)
         }
+        Command::Restore => restore::restore(run, policy),
         Command::Halt(_) | Command::Settle => {}
     }
     Ok(())
@@ -327,6 +332,7 @@ impl Run {
         let is_stopped = self.is_paused
             || self.halt.is_some()
             || self.exhausted.is_some()
+            || self.storage.shortage.is_some()
             || self.question.is_some();
         let claims = self.agents.iter().filter_map(|(name, agent)| {
             let (task, is_running) = (agent.task()?, agent.progress.turn.is_some());

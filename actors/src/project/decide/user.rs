@@ -87,6 +87,9 @@ pub fn resume(run: &mut Draft<Run>) -> Result<(), Fault> {
             to_agent(run, &agent, AgentEvent::Forgiven);
         }
     }
+    if run.storage.is_restored {
+        super::restore::restart_setups(run);
+    }
     if run.is_paused || run.halt.is_some() {
         run.emit(Event::Resumed);
     }

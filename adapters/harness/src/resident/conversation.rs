@@ -73,6 +73,12 @@ pub async fn converse<D: Dialect>(
                 exchange.trace.aside(PENDING);
                 ready_by = Instant::now() + TIME_TO_ATTACH;
             }
+            Frame::Dropped { bytes, had_stdout } => {
+                exchange.trace.skip(bytes);
+                if had_stdout {
+                    lines = Lines::new(MAX_LINE_BYTES);
+                }
+            }
             Frame::Relaying(address) => exchange.relay_address = address,
             Frame::Input(key) => was_prompted |= key == exchange.key(PROMPT),
             Frame::Stderr(bytes) => stderr.push(&bytes, exchange.trace),

@@ -21,6 +21,7 @@ use rustix::{
     },
 };
 use sar_actors::session::process::{Exit, Frame};
+use sar_runtime::bounded::Bounded;
 
 use super::{confine::Restriction, hub::Hub, job::Eviction};
 use crate::{
@@ -46,6 +47,8 @@ pub struct Kept {
     stdin: Option<ChildStdin>,
     /// Those that are still open, each with the frame that carries its bytes.
     pipes: Vec<(File, Framing)>,
+    /// Takes all their bytes, in place of frames.
+    log: Option<Bounded>,
 }
 
 impl Kept {
@@ -67,16 +70,11 @@ impl Kept {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        if let Some(path) = &spec.log {
-            let log = File::options()
-                .append(true)
-                .create(true)
-                .open(path)
-                .and_then(|log| Ok((log.try_clone()?, log)));
-            let (stdout, stderr) =
-                log.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-            command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        }
+        let log = spec.log.as_ref().map(|path| {
+            open_log(path, spec.max_output_bytes, &mut command)
+                .map_err(|error| format!("cannot write {}: {error}", path.display()))
+        });
+        let log = log.transpose()?;
 
         let (files, links) = (spec.files.clone(), spec.links.clone());
         // SAFETY: the keeper has only one thread yet, so the forked child can find no lock held.
@@ -96,10 +94,15 @@ impl Kept {
                 Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
             });
         }
-        Self::start(command, marker).map_err(|error| format!("cannot start {program}: {error}"))
+        Self::start(command, marker, log)
+            .map_err(|error| format!("cannot start {program}: {error}"))
     }
 
-    fn start(mut command: Command, marker: Marker) -> io::Result<Self> {
+    fn start(
+        mut command: Command,
+        marker: Marker,
+        log: Option<(Bounded, File)>,
+    ) -> io::Result<Self> {
         let mut child = command.spawn()?;
         let pid = Pid::from_child(&child);
         let exited = pidfd_open(pid, PidfdFlags::empty())?;
@@ -107,9 +110,10 @@ impl Kept {
             child.stdout.take().map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stdout as Framing));
         let stderr =
             child.stderr.take().map(|pipe| (OwnedFd::from(pipe).into(), Frame::Stderr as Framing));
-        let pipes: Vec<(File, _)> = stdout.into_iter().chain(stderr).collect();
+        let (log, both) = log.map(|(log, pipe)| (log, (pipe, Frame::Stdout as Framing))).unzip();
+        let pipes: Vec<(File, _)> = stdout.into_iter().chain(stderr).chain(both).collect();
         pipes.iter().try_for_each(|(pipe, _)| rustix::io::ioctl_fionbio(pipe, true))?;
-        Ok(Self { pid, exited, status: None, marker, stdin: child.stdin.take(), pipes })
+        Ok(Self { pid, exited, status: None, marker, stdin: child.stdin.take(), pipes, log })
     }
 
     pub fn take_stdin(&mut self) -> Option<ChildStdin> {
@@ -216,6 +220,10 @@ impl Kept {
             for _ in 0..READS_AT_A_TIME {
                 match pipe.read(&mut buffer) {
                     Ok(0) => return false,
+                    // A full disk costs a job some of its log, and not its hours of work.
+                    Ok(count) if let Some(log) = &mut self.log => {
+                        drop(log.append(&buffer[..count]))
+                    }
                     Ok(count) => hub.record(&frame(buffer[..count].into())),
                     Err(_) => break,
                 }
@@ -223,4 +231,12 @@ impl Kept {
             true
         });
     }
+}
+
+/// Both streams share one pipe, so that their lines keep their order.
+fn open_log(path: &Path, max_bytes: u64, command: &mut Command) -> io::Result<(Bounded, File)> {
+    let log = Bounded::new(File::options().append(true).create(true).open(path)?, max_bytes)?;
+    let (reader, writer) = io::pipe()?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    Ok((log, OwnedFd::from(reader).into()))
 }

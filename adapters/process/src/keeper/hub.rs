@@ -92,7 +92,10 @@ impl Hub {
     fn attend(&self, socket: Arc<UnixStream>, expected: &str, inputs: &Inputs) -> io::Result<()> {
         socket.set_read_timeout(Some(HELLO_PATIENCE))?;
         match protocol::read((&*socket).take(HELLO_BYTES))? {
-            Request::Hello { token } if token.as_bytes().ct_eq(expected.as_bytes()).into() => {
+            Request::Hello { token, from }
+                if token.as_bytes().ct_eq(expected.as_bytes()).into() =>
+            {
+                self.state.lock().spool.drop_before(from);
                 socket.set_read_timeout(None)?
             }
             _ => return Ok(()),

@@ -65,7 +65,7 @@ fn keep(dir: &Path) -> io::Result<u8> {
         rustix::process::setsid()?;
     }
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let Some(spool) = SpoolWriter::claim(dir, spec.is_job)? else { return Ok(0) };
+    let Some(spool) = SpoolWriter::claim(dir, &spec)? else { return Ok(0) };
 
     // The lease holds it too, but not a folder that was deleted and made again under the same name.
     let workspace = match spec.is_job {

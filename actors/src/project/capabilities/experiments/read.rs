@@ -82,8 +82,12 @@ pub async fn log_of_run(
     input: ReadRunExperimentLog,
 ) -> Result<Excerpt, Fault> {
     let ReadRunExperimentLog { run, experiment_id, offset, max_bytes } = input;
-    excerpt(&tree, tree.resolve(&run)?, ReadExperimentLog { experiment_id, offset, max_bytes })
-        .await
+    excerpt(
+        &tree,
+        tree.resolve_with_files(&run)?,
+        ReadExperimentLog { experiment_id, offset, max_bytes },
+    )
+    .await
 }
 
 pub async fn task_context(
