@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::backend::{Outcome, Plan, Progress};
-use crate::project::Event;
+use crate::project::{
+    Event,
+    storage::{StorageEvent, relocate},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -155,6 +158,9 @@ pub fn remember(all: &mut BTreeMap<ExperimentId, Entry>, record: &Record<Event>)
         | Event::ExperimentInherited { id, entry } => drop(all.insert(*id, *entry.clone())),
         Event::Experiment { id, event } => {
             _ = all.entry(*id).and_modify(|entry| entry.apply(event, record.at))
+        }
+        Event::Storage(StorageEvent::Relocated { from, to }) => {
+            all.values_mut().for_each(|entry| relocate(&mut entry.view.dir, from, to))
         }
         _ => {}
     }

@@ -21,6 +21,7 @@ mod monitoring;
 mod proxy;
 mod service;
 mod steering;
+mod storage;
 mod strict_model;
 mod supervision;
 mod traces;

@@ -54,3 +54,27 @@ fn a_really_full_disk_stops_all_effects_until_space_returns() {
     );
     Command::new("umount").arg("--lazy").arg(&data).status().unwrap();
 }
+
+#[test]
+#[ignore = "needs its own mount namespace: run .ci/real"]
+fn a_run_pauses_before_its_workspaces_disk_is_full_and_goes_on_by_itself() {
+    let world = world();
+    let workspace = world.path("workspace");
+    let mut mount = Command::new("mount");
+    mount.args(["-t", "tmpfs", "-o", "size=20m", "tmpfs"]).arg(&workspace);
+    assert!(mount.status().unwrap().success());
+    world.write("workspace/ballast", vec![1; 39 << 19]);
+    let mut workflow = sar_testkit::graphs::graph(&[], "main");
+    workflow["agents"] = json!({"main": {"command": ["sarctl", "call", "complete_project", r#"{"rationale": "done"}"#]}});
+    let run = world.start_run(&workflow);
+    world.sarctl(&["wait", &run]).exits(3).says("workspace has less than 1.0 MiB free");
+
+    fs::remove_file(workspace.join("ballast")).unwrap();
+    // This reads only the journal, so nothing prods the run.
+    let deadline = std::time::Instant::now() + sar_testkit::PATIENCE;
+    while world.json(&["list"])[0]["status"] != "completed" {
+        assert!(std::time::Instant::now() < deadline);
+    }
+    assert_eq!(world.events(&run, "disk.").len(), 2);
+    Command::new("umount").arg("--lazy").arg(&workspace).status().unwrap();
+}
