@@ -42,6 +42,10 @@ impl Dialect {
         self == Self::GitHub
     }
 
+    pub fn lists_unfinished_repositories(self) -> bool {
+        self == Self::Gitea
+    }
+
     /// Asks for the pull requests from `branch` in any state, as narrowly as the forge can.
     pub fn narrow_to_branch(self, pulls: &mut Url, owner: &str, branch: &str) {
         let mut query = pulls.query_pairs_mut();

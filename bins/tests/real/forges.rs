@@ -42,3 +42,13 @@ fn a_device_login_names_the_ways_that_gitea_has() {
     assert_eq!(fault.code, Code::Unsupported);
     assert!(fault.hint.contains("browser") && fault.hint.contains("token"));
 }
+
+#[test]
+#[ignore = "needs Gitea: run .ci/real"]
+fn a_push_to_a_repository_that_is_gone_does_not_blame_the_account() {
+    let gitea = gitea();
+    let mut run = Driver::started(&*gitea);
+    let remote = run.remote.as_mut().unwrap();
+    remote.clone_url = remote.clone_url.replace(".git", "-gone.git");
+    assert_eq!(failure(run.push(&run.root, "main")).code, Code::NotFound);
+}

@@ -15,6 +15,9 @@ pub fn setback(doing: &str, complaint: &str) -> Setback {
     // After a 401, git looks for other credentials, and complains of finding none.
     if says(&["could not read Username", "Authentication failed", "returned error: 401"]) {
         Setback::Refused(format!("cannot {doing}: the forge does not accept the token"))
+    } else if says(&["Push to create is not enabled"]) {
+        // Gitea's 403 for a repository that does not exist, which no new login would cure.
+        failed(Code::NotFound, message, IF_MISSING)
     } else if says(&["returned error: 403", "refusing to allow"]) {
         Setback::Refused(message)
     } else if says(&["returned error: 429"]) {
