@@ -18,6 +18,7 @@ mod git;
 mod kernel;
 mod layering;
 mod monitoring;
+mod pitfalls;
 mod proxy;
 mod service;
 mod steering;

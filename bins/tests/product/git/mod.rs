@@ -1,6 +1,6 @@
 //! Runs with Git, with shell scripts as their Agents.
 
-mod accounts;
+pub mod accounts;
 mod confinement;
 mod crashes;
 mod files;
