@@ -74,6 +74,60 @@ pub fn grouped(root: &[&str], last: &str, groups: &[Group]) -> Value {
     document
 }
 
+/// Up to five Workers with any edges, and perhaps a Loop of two more.
+pub fn any_graph(seed: u64) -> Value {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let free = &["w4", "w3", "w2", "w1", "w0", "main"][dice.usize(..5)..];
+    let looped: &[_] = if dice.bool() { &["x", "y"] } else { &[] };
+    let (all, last) = ([free, looped].concat(), *dice.choice(free).unwrap());
+    let (mut lines, mut settings) = (Vec::new(), json!({}));
+    for &name in free.iter().filter(|name| **name != "main") {
+        let others = Vec::from_iter(all.iter().copied().filter(|other| *other != name));
+        let picks = (0..dice.usize(1..4)).map(|_| *dice.choice(&others).unwrap());
+        let targets: BTreeSet<_> = picks.chain((name == last).then_some("finish")).collect();
+        let arrow = if dice.bool() && targets.len() == 1 { "=>" } else { "->" };
+        lines.push(format!("{name} {arrow} {}", Vec::from_iter(targets).join(" ")));
+        let decider = if dice.bool() { "agent" } else { "main" };
+        settings[name] = json!({"decisionBy": decider, "sessionPersistence": dice.bool()});
+    }
+    lines.extend(["x => y", "y => x"].into_iter().take(looped.len()).map(String::from));
+    let mut document = graph(&Vec::from_iter(lines.iter().map(String::as_str)), last);
+    document["agents"] = settings;
+    document["orchestration"]["input"]["target"] = json!(dice.choice(&all));
+    document["orchestration"]["termination"]["automatic"] = json!(dice.bool());
+    match looped {
+        [] => document,
+        _ => looping(document, "y", "x", dice.u32(1..4), dice.choice(free).unwrap()),
+    }
+}
+
+/// Nested groups whose nodes share their Agents, and whose Leaders may work elsewhere.
+pub fn any_teams(seed: u64) -> Value {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut line = |node: &str, agents: &[&str], next: &str| {
+        let arrow = if dice.bool() { "=>" } else { "->" };
+        format!("{node}@{} {arrow} {next}", dice.choice(agents).unwrap())
+    };
+    let outer = [
+        line("o1", &["a", "b", "lead"], "sub"),
+        line("o2", &["a", "b"], "finish"),
+        line("sub", &["inner"], "o2"),
+    ];
+    let inner = [line("i1", &["a", "b"], "i2"), line("i2", &["a", "b"], "finish")];
+    let (outer, inner) = (outer.each_ref().map(|it| &**it), inner.each_ref().map(|it| &**it));
+    let leaders = [&["main", "chief"][..], &["main", "chief", "lead"]];
+    let [above, below] = leaders.map(|names| *dice.choice(names).unwrap());
+    let groups = [
+        Group { id: "outer", leader: above, entry: "o1 sub", edges: &outer },
+        Group { id: "inner", leader: below, entry: "i1 i2", edges: &inner },
+    ];
+    let mut document = grouped(&["outer -> solo main", "solo => main"], "main", &groups);
+    if document["orchestration"]["agents"].as_array().unwrap().contains(&json!({"name": "a"})) {
+        document["agents"] = json!({"a": {"decisionBy": "agent"}});
+    }
+    document
+}
+
 /// Each node with its performer.
 fn nodes<'a>(edges: &[&'a str]) -> impl Iterator<Item = (&'a str, &'a str)> {
     let heads = edges.iter().map(|line| line.split(' ').next().unwrap());

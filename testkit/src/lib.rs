@@ -2,6 +2,7 @@
 
 pub mod clusters;
 pub mod crash;
+pub mod decisions;
 pub mod experiments;
 mod faulty_disk;
 pub mod forge;
@@ -11,6 +12,7 @@ pub mod model;
 mod observed_git;
 pub mod processes;
 pub mod proxy;
+pub mod simulator;
 mod world;
 
 use std::time::Duration;

@@ -15,7 +15,7 @@ use super::{
     GitSpec,
     git::{Authorship, Checkout, Repository, Rescue},
 };
-use crate::{project::RunSpec, services::Services};
+use crate::{Tree, project::RunSpec, services::Services};
 
 /// The repositories that are open. It outlives any Project, as the blocking calls on them do.
 #[derive(Default)]
@@ -38,6 +38,12 @@ pub struct Store {
     pub services: Arc<Services>,
     pub spec: Arc<RunSpec>,
     entry: Arc<Entry>,
+}
+
+impl Tree {
+    pub fn store(&self, spec: Arc<RunSpec>) -> Store {
+        Store::new(self.services.clone(), spec)
+    }
 }
 
 impl Store {

@@ -23,13 +23,19 @@ use sar_protocols::api::{account::Account, git::CommitId};
 use serde::{Deserialize, Serialize};
 
 pub use self::state::{Pull, PullState, RepositoryEvent, RepositoryState, Setup, Work};
+pub use self::{
+    access::Store,
+    chores::{Bench, Chore},
+    inspection::inspect,
+    perform::Hand,
+    rules::Step,
+};
 pub(crate) use self::{
-    access::{Repositories, Store, branch_ref, by, notes_of, tip},
+    access::{Repositories, branch_ref, by, notes_of, tip},
     describe::describe,
-    inspection::{inspect, readiness},
+    inspection::readiness,
     workshop::{Report, Workshop},
 };
-pub use self::{chores::Chore, rules::Step};
 
 /// All that is fixed about a run's repository when the run starts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

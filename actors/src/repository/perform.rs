@@ -3,18 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use sar_protocols::{Code, Fault, TaskId, Timestamp, api::git::CommitId};
-use sar_runtime::supervisor::Address;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    PullState, Report, RepositoryEvent, Store, Work,
+    PullState, RepositoryEvent, Store, Work,
     access::{branch_ref, rescue, tip},
     chores::{Chore, Job, branch_of},
     forge::{Forge, NewPull, Place, Remote, Setback},
     git::MAIN_BRANCH,
 };
 use crate::{
-    project::{PathId, ProjectMessage},
+    project::{PathId, Run},
     session::Purpose,
 };
 
@@ -22,12 +21,12 @@ use crate::{
 const LONGEST_WAIT: u32 = 30;
 
 pub struct Hand {
-    pub store: Store,
-    pub remote: Option<Remote>,
-    pub written: Option<CommitId>,
-    pub chore: Chore,
-    pub called_off: CancellationToken,
-    pub project: Address<ProjectMessage>,
+    pub(super) store: Store,
+    remote: Option<Remote>,
+    pub(super) written: Option<CommitId>,
+    chore: Chore,
+    pub(super) called_off: CancellationToken,
+    progress: Box<dyn Fn(RepositoryEvent) + Send + Sync>,
 }
 
 pub type Done = Result<RepositoryEvent, Setback>;
@@ -39,6 +38,18 @@ impl From<Fault> for Setback {
 }
 
 impl Hand {
+    /// `progress` takes the facts that come before the chore's end.
+    pub fn new(
+        store: Store,
+        run: &Run,
+        chore: Chore,
+        called_off: CancellationToken,
+        progress: impl Fn(RepositoryEvent) + Send + Sync + 'static,
+    ) -> Self {
+        let (remote, written) = (run.repository.remote.clone(), run.repository.written.clone());
+        Self { store, remote, written, chore, called_off, progress: Box::new(progress) }
+    }
+
     /// An error is for the user. When they resume the run, the same chore is done again.
     pub async fn perform(&self) -> Result<Option<RepositoryEvent>, Fault> {
         let mut backoff = 1;
@@ -75,8 +86,7 @@ impl Hand {
     }
 
     pub(super) fn report(&self, event: RepositoryEvent) {
-        self.project
-            .tell(ProjectMessage::Chore(Box::new(Report::Progress(self.chore.clone(), event))));
+        (self.progress)(event)
     }
 
     pub(super) async fn forge(&self) -> Result<Arc<dyn Forge>, Setback> {

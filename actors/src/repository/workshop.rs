@@ -94,14 +94,12 @@ impl Workshop {
 
     fn begin(&self, run: &Run, chore: Chore) -> Occupant {
         let (called_off, project) = (CancellationToken::new(), self.project.clone());
-        let hand = Hand {
-            store: self.store.clone(),
-            remote: run.repository.remote.clone(),
-            written: run.repository.written.clone(),
-            chore: chore.clone(),
-            called_off: called_off.clone(),
-            project: project.clone(),
+        let (listener, going_on) = (project.clone(), chore.clone());
+        let progress = move |event| {
+            listener
+                .tell(ProjectMessage::Chore(Box::new(Report::Progress(going_on.clone(), event))))
         };
+        let hand = Hand::new(self.store.clone(), run, chore.clone(), called_off.clone(), progress);
         let ended = chore.clone();
         let task =
             effect::spawn("a Git operation", async move { hand.perform().await }, move |outcome| {

@@ -6,6 +6,7 @@ mod failures;
 mod groups;
 mod replay;
 mod routing;
+mod schedules;
 mod simulation;
 mod slices;
 mod user;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use sar_actors::{
-    project::{Action, Command, Decision, Findings, Halt, HaltKind, Run, begin},
+    project::{Action, Command, Findings, Halt, HaltKind, Run, begin},
     session::{Checkpoint, Ending, FailureKind, TurnReport},
 };
 use sar_protocols::{
@@ -12,103 +12,18 @@ use sar_protocols::{
     api::{
         Artifact, SendMode, Status, Usage,
         control::{Display, DisplayItem, ObjectKind, ObjectRef, StatePatch},
-        groups::{GroupDecision, Remedy},
     },
 };
 use sar_runtime::{
     Durable, Replayable,
     journal::{Journal, RealDisk, StreamId},
 };
-use sar_testkit::graphs::{Group, grouped};
-use serde_json::{Value, json};
+use sar_testkit::graphs::{any_graph, any_teams};
+use serde_json::json;
 
-use crate::simulation::{
-    ask, complete, conclude, decision, epoch, graph, looping, plan, remedy, route_to, spec,
-};
+use crate::simulation::{ask, complete, epoch, expected, route_to, spec};
 
 const STREAM: StreamId = StreamId(9);
-
-/// Up to five Workers with any edges, and perhaps a Loop of two more.
-fn workflows() -> impl Strategy<Value = Value> {
-    let workers = prop::collection::vec(
-        (prop::collection::vec(any::<Index>(), 1..4), any::<[bool; 3]>()),
-        1..6,
-    );
-    (workers, any::<[Index; 3]>(), any::<[bool; 2]>(), 1..4u32).prop_map(|(workers, [last, first, exit], [has_loop, automatic], rounds)| {
-        let free: Vec<_> = (0..workers.len()).map(|n| format!("w{n}")).chain(["main".into()]).collect();
-        let all: Vec<_> = free.iter().cloned().chain(["x", "y"].into_iter().filter(|_| has_loop).map(String::from)).collect();
-        let (last, mut lines, mut settings) = (last.get(&free), Vec::new(), json!({}));
-        for (name, (picks, [is_strong, picks_itself, is_persistent])) in free.iter().zip(workers) {
-            let others: Vec<_> = all.iter().filter(|other| *other != name).map(String::as_str).collect();
-            let targets: std::collections::BTreeSet<_> = picks.iter().map(|pick| *pick.get(&others)).chain((name == last).then_some("finish")).collect();
-            let arrow = if is_strong && targets.len() == 1 { "=>" } else { "->" };
-            lines.push(format!("{name} {arrow} {}", Vec::from_iter(targets).join(" ")));
-            settings[name] = json!({"decisionBy": if picks_itself { "agent" } else { "main" }, "sessionPersistence": is_persistent});
-        }
-        lines.extend(["x => y", "y => x"].into_iter().filter(|_| has_loop).map(String::from));
-        let mut document = graph(&lines.iter().map(String::as_str).collect::<Vec<_>>(), last);
-        document["agents"] = settings;
-        document["orchestration"]["input"]["target"] = json!(first.get(&all));
-        document["orchestration"]["termination"]["automatic"] = json!(automatic);
-        if has_loop { looping(document, "y", "x", rounds, exit.get::<String>(&free)) } else { document }
-    })
-}
-
-/// Nested groups whose nodes share their Agents, and whose Leaders may work elsewhere.
-fn teams() -> impl Strategy<Value = Value> {
-    (any::<[Index; 6]>(), any::<[bool; 6]>()).prop_map(|(picks, flags)| {
-        let line = |n: usize, node: &str, agents: &[&str], next: &str| {
-            format!("{node}@{} {} {next}", picks[n].get(agents), if flags[n] { "=>" } else { "->" })
-        };
-        let outer = [
-            line(0, "o1", &["a", "b", "lead"], "sub"),
-            line(1, "o2", &["a", "b"], "finish"),
-            line(2, "sub", &["inner"], "o2"),
-        ];
-        let inner = [line(3, "i1", &["a", "b"], "i2"), line(4, "i2", &["a", "b"], "finish")];
-        let leader = *picks[5].get(&["main", "chief", "lead"]);
-        let mut document = grouped(
-            &["outer -> solo main", "solo => main"],
-            "main",
-            &[
-                Group {
-                    id: "outer",
-                    leader: if flags[5] { "main" } else { "chief" },
-                    entry: "o1 sub",
-                    edges: &outer.each_ref().map(|it| &**it),
-                },
-                Group {
-                    id: "inner",
-                    leader,
-                    entry: "i1 i2",
-                    edges: &inner.each_ref().map(|it| &**it),
-                },
-            ],
-        );
-        let roster = document["orchestration"]["agents"].as_array().unwrap();
-        if roster.contains(&json!({"name": "a"})) {
-            document["agents"] = json!({"a": {"decisionBy": "agent"}});
-        }
-        document
-    })
-}
-
-/// What the turn's Inbox asks for.
-fn expected(run: &Run, turn: TurnId, pick: Index) -> Option<Action> {
-    let snapshot = run.agents[&run.open_turns.get(&turn)?.agent].task()?.snapshot();
-    Some(match snapshot.group_decision {
-        Some(GroupDecision::Plan) => plan(&[]),
-        Some(GroupDecision::Integrate) => decision(Decision::Integrate, json!({})),
-        Some(GroupDecision::Complete) => conclude(),
-        Some(GroupDecision::Coordinate) => {
-            remedy(*pick.get(&[Remedy::Retry, Remedy::Escalate, Remedy::Skip]))
-        }
-        None => {
-            let candidates = &snapshot.route_candidates;
-            route_to(candidates.get(pick.index(candidates.len().max(1)))?)
-        }
-    })
-}
 
 /// Mostly what a run expects next, and now and then what it must refuse.
 fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
@@ -135,7 +50,10 @@ fn command(run: &Run, kind: u8, pick: Index) -> Option<Command> {
     Some(match kind {
         0..=24 => end(Ending::Completed { handoff: "handoff 一 ".repeat(pick.index(400)).into() }),
         25..=29 => stage(route_to(pick.get::<&str>(&targets))),
-        30..=44 | 90.. => stage(expected(run, turn, pick)?),
+        30..=44 | 90.. => {
+            let task = run.agents[&run.open_turns.get(&turn)?.agent].task()?;
+            stage(expected(&task.snapshot(), |count| pick.index(count))?)
+        }
         45..=47 => stage(complete()),
         48 => stage(ask()),
         49..=50 => stage(Action::Publish(artifact(turn))),
@@ -208,7 +126,7 @@ proptest! {
 
     #[test]
     fn replay_and_snapshot_plus_tail_equal_the_live_state(
-        document in prop_oneof![workflows(), teams()],
+        document in prop_oneof![any::<u64>().prop_map(any_graph), any::<u64>().prop_map(any_teams)],
         commands in prop::collection::vec((0..110u8, any::<Index>()), 1..400),
         snapshot_at: Index,
     ) {

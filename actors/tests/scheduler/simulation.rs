@@ -3,21 +3,20 @@ use std::sync::Arc;
 use sar_actors::{
     Policy,
     agent::Task,
-    project::{Action, Command, Decision, Event, PathId, Run, RunSpec, begin, decide, dispatch},
+    project::{Action, Command, Event, PathId, Run, RunSpec, begin, decide, dispatch},
     session::{Ending, FailureKind},
 };
 use sar_protocols::{
     Fault, Timestamp, TurnId,
-    api::{
-        SendMode, Snapshot, Wake,
-        control::{CompleteProject, RequestUser, RouteToAgent},
-        groups::Remedy,
-    },
+    api::{SendMode, Snapshot, Wake},
     workflow,
 };
 use sar_runtime::Draft;
-pub use sar_testkit::graphs::{graph, looping};
-use serde_json::{Value, json};
+pub use sar_testkit::{
+    decisions::*,
+    graphs::{graph, looping},
+};
+use serde_json::Value;
 
 pub fn spec(document: Value) -> Arc<RunSpec> {
     Arc::new(RunSpec {
@@ -31,44 +30,6 @@ pub fn epoch(run: &mut Draft<Run>, command: Option<Command>) -> Result<(), Fault
     command.map_or(Ok(()), |command| decide(run, command, &Policy::default()))?;
     dispatch(run, |claims| claims.iter().map(|claim| claim.task).collect());
     Ok(())
-}
-
-pub fn route_to(target: &str) -> Action {
-    let (assignment, rationale) = (Some("Go.".into()), Some("Because.".into()));
-    Action::Decide(Decision::Route(RouteToAgent {
-        target: target.into(),
-        assignment,
-        rationale,
-        ..RouteToAgent::default()
-    }))
-}
-
-pub fn complete() -> Action {
-    Action::Decide(Decision::Complete(CompleteProject { rationale: "Done.".into() }))
-}
-
-pub fn ask() -> Action {
-    Action::Decide(Decision::Ask(RequestUser {
-        message: "Which?".into(),
-        ..RequestUser::default()
-    }))
-}
-
-pub fn plan(tasks: &[(&str, &str)]) -> Action {
-    let tasks = tasks.iter().map(|(node, text)| json!({"taskId": node, "assignment": text}));
-    decision(Decision::Plan, json!({"tasks": Vec::from_iter(tasks)}))
-}
-
-pub fn conclude() -> Action {
-    decision(Decision::Conclude, json!({"output": "All done."}))
-}
-
-pub fn remedy(operation: Remedy) -> Action {
-    decision(Decision::Coordinate, json!({"operation": operation, "rationale": "Try so."}))
-}
-
-pub fn decision<T: serde::de::DeserializeOwned>(kind: fn(T) -> Decision, fields: Value) -> Action {
-    Action::Decide(kind(serde_json::from_value(fields).unwrap()))
 }
 
 #[derive(Default)]

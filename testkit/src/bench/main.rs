@@ -5,6 +5,7 @@ mod delivery;
 mod documents;
 mod experiments;
 mod proxy;
+mod simulate;
 mod turns;
 mod worker;
 
@@ -37,6 +38,7 @@ fn main() {
     match argument.as_deref() {
         Some("worker") => return tokio::runtime::Runtime::new().unwrap().block_on(worker::serve()),
         Some("agent") => return turns::instant_agent(),
+        Some("simulate") => return simulate::main(),
         _ => {}
     }
     let mut samples = BTreeMap::<_, Vec<f64>>::new();
