@@ -87,7 +87,7 @@ impl Job {
 
 impl Run {
     /// `is_quiet` says that no process and no other chore is left.
-    pub fn chores(&self, is_quiet: bool) -> Vec<Chore> {
+    pub(crate) fn chores(&self, is_quiet: bool) -> Vec<Chore> {
         let (repository, is_open) = (&self.repository, self.stage == Stage::Open);
         let mut jobs = Vec::new();
         if self.spec.git.is_none() || repository.is_wrapped_up {

@@ -4,6 +4,7 @@
 //! again after a crash is harmless, and ends by reporting one fact.
 
 mod access;
+mod benches;
 mod checks;
 mod chores;
 mod describe;
@@ -25,7 +26,8 @@ use serde::{Deserialize, Serialize};
 pub use self::state::{Pull, PullState, RepositoryEvent, RepositoryState, Setup, Work};
 pub use self::{
     access::Store,
-    chores::{Bench, Chore},
+    benches::{Benches, Report},
+    chores::Chore,
     inspection::inspect,
     perform::Hand,
     rules::Step,
@@ -34,7 +36,7 @@ pub(crate) use self::{
     access::{Repositories, branch_ref, by, notes_of, tip},
     describe::describe,
     inspection::readiness,
-    workshop::{Report, Workshop},
+    workshop::Workshop,
 };
 
 /// All that is fixed about a run's repository when the run starts.

@@ -3,8 +3,8 @@
 use std::mem::take;
 
 use sar_actors::{
-    project::{Command, Halt, HaltKind},
-    repository::{Bench, Chore, Hand, RepositoryEvent},
+    project::Command,
+    repository::{Chore, Hand, Report, RepositoryEvent},
 };
 use sar_protocols::Fault;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ use super::{
 
 type Ending = Result<Option<RepositoryEvent>, Fault>;
 
-pub struct Occupant {
+pub struct Doing {
     chore: Chore,
     called_off: CancellationToken,
     life: Life,
@@ -30,57 +30,31 @@ enum Life {
     Working(Effect<Ending>),
     /// Its report is on its way.
     Ended(Ending),
-    /// It keeps its bench until the user resumes the run.
-    Failed,
 }
 
-impl Occupant {
-    pub fn has_failed(&self) -> bool {
-        matches!(self.life, Life::Failed)
+impl Doing {
+    pub fn new(chore: Chore, called_off: CancellationToken) -> Self {
+        Self { chore, called_off, life: Life::Due }
     }
 }
 
 impl Schedule<'_> {
-    pub fn direct_chores(&mut self, is_dismissed: bool) {
-        let benches = &mut self.daemon.benches;
-        let is_quiet = is_dismissed
-            && benches.iter().all(|(bench, it)| *bench == Bench::Repository || it.has_failed());
-        let wanted = self.daemon.run.state().chores(is_quiet);
-        benches.retain(|_, occupant| {
-            let is_wanted = wanted.contains(&occupant.chore);
-            if !is_wanted {
-                occupant.called_off.cancel();
-            }
-            is_wanted || !occupant.has_failed()
-        });
-        for chore in wanted {
-            let (called_off, life) = Default::default();
-            benches.entry(chore.job.bench()).or_insert(Occupant { chore, called_off, life });
-        }
-    }
-
-    pub fn work_at(&mut self, bench: &Bench) -> Survived {
-        let occupant = self.daemon.benches.get_mut(bench).unwrap();
-        let (chore, called_off) = (occupant.chore.clone(), occupant.called_off.clone());
-        let mut work = match take(&mut occupant.life) {
+    pub fn work_at(&mut self, nth: usize) -> Survived {
+        let doing = self.daemon.benches.under_way().nth(nth).unwrap();
+        let (chore, called_off) = (doing.chore.clone(), doing.called_off.clone());
+        let mut work = match take(&mut doing.life) {
             Life::Working(work) => work,
             Life::Due => self.attempt(chore, called_off),
-            Life::Ended(Ok(event)) => {
-                self.daemon.benches.remove(bench);
-                return self.step(event.map(|event| Command::Record(Box::new(chore), event)));
+            Life::Ended(ending) => {
+                let fact = self.daemon.benches.hear(Report::Ended(chore, ending));
+                return self.step(fact);
             }
-            Life::Ended(Err(fault)) => {
-                occupant.life = Life::Failed;
-                let halt = Halt { kind: HaltKind::GitRecovery, reason: fault.message };
-                return self.step(Some(Command::Halt(halt)));
-            }
-            Life::Failed => unreachable!("a chore that has failed has no move"),
         };
         let ending = self.rig.runtime.block_on(self.port.advance(&mut work));
         let reports = take(&mut self.port.lock().reports);
         let waits =
             matches!(reports[..], [.., Command::Record(_, RepositoryEvent::Waiting { .. })]);
-        self.daemon.benches.get_mut(bench).unwrap().life = match ending {
+        self.daemon.benches.under_way().nth(nth).unwrap().life = match ending {
             Some(ending) => Life::Ended(ending),
             None if waits => Life::Due,
             None => Life::Working(work),

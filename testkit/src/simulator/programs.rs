@@ -56,6 +56,7 @@ impl Processes for Port {
     }
 
     async fn release(&self, seat: &Seat, keep: &[TurnId]) -> Result<(), Fault> {
+        self.pause().await;
         let own = seat.keepers_dir();
         for ((dir, id), program) in &mut self.lock().programs.0 {
             if *dir == own && !keep.contains(id) {

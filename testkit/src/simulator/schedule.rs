@@ -12,7 +12,7 @@ use sar_actors::{
     experiment::ExperimentId,
     lease::Fence,
     project::{Command, Event, Run, RunSpec, begin},
-    repository::{Bench, GitSpec, Store},
+    repository::{GitSpec, Store},
     session::{Ending, FailureKind},
 };
 use sar_protocols::{
@@ -55,7 +55,7 @@ pub enum Echo {
 enum Move {
     GoOn(TurnId),
     ReportEnd(TurnId),
-    WorkAt(Bench),
+    WorkAt(usize),
     Follow(ExperimentId),
     Timer(Timestamp),
     Help,
@@ -169,12 +169,14 @@ impl<'a> Schedule<'a> {
             keeper.exit = Some(Ending::failed(FailureKind::CutOff, "Its keeper died."));
         }
         let is_stormy = !port.lock().is_calm;
+        // A run ends in few moves, and much can go wrong there.
+        let moves_per_command = if self.is_open() { 60 } else { 10 };
         Some(match () {
             () if self.user.pending.is_some() => self.call().map(drop),
             () if is_stormy && port.one_in(3 * self.commits_per_fault) => {
                 Err(self.crash("crashes"))
             }
-            () if is_stormy && port.one_in(50) => self.meddle(),
+            () if is_stormy && port.one_in(moves_per_command) => self.meddle(),
             () if !self.echoes.is_empty() && port.one_in(10) => {
                 match self.echoes.swap_remove(port.below(self.echoes.len())) {
                     Echo::Report(fact) => self.step(Some(*fact)),
@@ -194,8 +196,7 @@ impl<'a> Schedule<'a> {
             moves.extend(self.can_go_on(keeper).then_some(Move::GoOn(*turn)));
             moves.extend(self.can_report(keeper).then_some(Move::ReportEnd(*turn)));
         }
-        let working = self.daemon.benches.iter().filter(|(_, it)| !it.has_failed());
-        moves.extend(working.map(|(bench, _)| Move::WorkAt(bench.clone())));
+        moves.extend((0..self.daemon.benches.under_way().count()).map(Move::WorkAt));
         moves.extend(self.daemon.monitors.keys().copied().map(Move::Follow));
         moves.extend(self.daemon.timer.map(Move::Timer));
         let is_needed = self.user.visits < MAX_VISITS && self.run().need().is_some();
@@ -206,7 +207,7 @@ impl<'a> Schedule<'a> {
         Some(match moves.swap_remove(self.port.below(moves.len())) {
             Move::GoOn(turn) => self.go_on(turn),
             Move::ReportEnd(turn) => self.report_end(turn),
-            Move::WorkAt(bench) => self.work_at(&bench),
+            Move::WorkAt(nth) => self.work_at(nth),
             Move::Follow(id) => self.follow(id),
             Move::Timer(at) => {
                 self.now = self.now.max(at);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sar_actors::{
     experiment::ExperimentId,
     project::{Claim, Command, Run, decide, dispatch, stream},
-    repository::Bench,
+    repository::Benches,
     session::{Ending, FailureKind},
 };
 use sar_protocols::{Fault, RunId, TaskId, Timestamp, TurnId, api::Status};
@@ -13,7 +13,7 @@ use sar_runtime::{Durable, journal::Journal};
 
 use super::{
     Bug,
-    chores::Occupant,
+    chores::Doing,
     cluster::Monitor,
     promises::KEPT,
     schedule::{Down, Echo, Schedule, Survived},
@@ -24,7 +24,7 @@ use crate::DiskFault;
 pub struct Daemon {
     pub run: Durable<Run>,
     handed_over: BTreeSet<TurnId>,
-    pub benches: BTreeMap<Bench, Occupant>,
+    pub benches: Benches<Doing>,
     pub monitors: BTreeMap<ExperimentId, Monitor>,
     /// When the next retry or check-in is due.
     pub timer: Option<Timestamp>,
@@ -168,7 +168,7 @@ impl Schedule<'_> {
             !self.is_open() && run.open_turns.is_empty() && !run.experiments.is_cancelling();
         self.daemon.is_retired =
             is_dismissed && (run.spec.git.is_none() || run.repository.is_wrapped_up);
-        self.direct_chores(is_dismissed);
+        self.daemon.benches.direct(run, is_dismissed, Doing::new);
         if self.daemon.is_retired {
             self.epoch(Some(Command::Settle), None).map(drop)
         } else {

@@ -62,7 +62,7 @@ impl Schedule<'_> {
         let (command, key) =
             (self.user.pending.clone().unwrap(), format!("call/{}", self.user.calls));
         if matches!(command, Command::Resume | Command::Cancel { .. }) {
-            self.daemon.benches.retain(|_, occupant| !occupant.has_failed());
+            self.daemon.benches.forgive();
         }
         let has_receipt = self.journal.entry::<bool>(&key).unwrap().is_some();
         let is_accepted = has_receipt || self.command(command.clone(), Some(&key))?.is_ok();
