@@ -52,6 +52,10 @@ impl<W> Benches<W> {
             }
             is_wanted || occupant.work.is_some()
         });
+        // A wrap-up that a reopening has called off would still remove the new checkouts.
+        if self.0.get(&Bench::Repository).is_some_and(|it| it.called_off.is_cancelled()) {
+            return;
+        }
         for chore in wanted {
             self.0.entry(chore.job.bench()).or_insert_with(|| {
                 let called_off = CancellationToken::new();

@@ -172,6 +172,8 @@ impl RepositoryState {
             (Reopened, _) => {
                 (self.is_wrapped_up, self.write_back_problem) = (false, None);
                 self.unmerged.clear();
+                // A wrap-up that was overtaken has removed checkouts, and is never recorded.
+                self.set_up.clear();
             }
             (_, None) => {}
             (event, Some(work)) => {
