@@ -32,7 +32,9 @@ impl Process {
 
     /// Those of its first thread.
     pub fn children(&self) -> Vec<Self> {
-        let pids = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid)).unwrap();
+        let pids = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid));
+        // It may have ended meanwhile.
+        let pids = pids.unwrap_or_default();
         pids.split_whitespace().filter_map(|pid| Self::of(pid.parse().unwrap())).collect()
     }
 

@@ -1,11 +1,13 @@
 //! SAR's benchmarks; docs/performance.md has the method.
 //! `sar-bench [REPEATS [steps|turns|proxy|documents|delivery|experiments]]` prints the medians. `TMPDIR` must be on a real disk.
+//! `simulate` and `soak` are the proofs of docs/reliability.md.
 
 mod delivery;
 mod documents;
 mod experiments;
 mod proxy;
 mod simulate;
+mod soak;
 mod turns;
 mod worker;
 
@@ -39,6 +41,7 @@ fn main() {
         Some("worker") => return tokio::runtime::Runtime::new().unwrap().block_on(worker::serve()),
         Some("agent") => return turns::instant_agent(),
         Some("simulate") => return simulate::main(),
+        Some("soak") => return soak::main(),
         _ => {}
     }
     let mut samples = BTreeMap::<_, Vec<f64>>::new();
