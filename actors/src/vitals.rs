@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sar_protocols::{Fault, RunId, api::RunSummary};
 
-use crate::{Tree, root::RootMessage};
+use crate::{Policy, Tree, root::RootMessage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Health {
@@ -42,6 +42,10 @@ impl Tree {
     /// That of Workers, then that of Main.
     pub fn load(&self) -> [Load; 2] {
         self.services.slots.load()
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.services.policy
     }
 
     pub fn all_runs(&self) -> Result<Vec<RunSummary>, Fault> {

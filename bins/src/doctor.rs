@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::MetadataExt, path::Path};
 
-use sar_actors::Tree;
+use sar_actors::{Policy, Tree, project::storage::Space};
 use sar_harness::programs::PROGRAMS;
 use sar_protocols::{
     Fault,
@@ -15,9 +15,6 @@ use sar_runtime::{
 
 use crate::{BackendKind, Backends};
 
-const LITTLE_SPACE: u64 = 2 << 30;
-const TOO_LITTLE_SPACE: u64 = 128 << 20;
-
 pub fn capability(tree: Tree, dir: DataDir, backends: Backends) -> Capability {
     Capability::read(
         "daemon.doctor",
@@ -25,8 +22,9 @@ pub fn capability(tree: Tree, dir: DataDir, backends: Backends) -> Capability {
         OPERATE,
         (tree, dir, backends),
         async |(tree, dir, backends): (Tree, DataDir, Backends), _, Examine { search_path }| {
-            let of_tree = tree.examine(&search_path);
-            let mut findings = blocking(move || examine(&dir, &backends, search_path)).await;
+            let (of_tree, policy) = (tree.examine(&search_path), tree.policy().clone());
+            let mut findings =
+                blocking(move || examine(&dir, &backends, &policy, search_path)).await;
             let unread = |fault| vec![Finding::of_fault("journal", Level::Error, fault)];
             findings.extend(of_tree.unwrap_or_else(unread));
             Ok::<_, Fault>(Diagnosis { findings })
@@ -34,9 +32,14 @@ pub fn capability(tree: Tree, dir: DataDir, backends: Backends) -> Capability {
     )
 }
 
-pub fn examine(dir: &DataDir, backends: &Backends, search_path: Option<String>) -> Vec<Finding> {
+pub fn examine(
+    dir: &DataDir,
+    backends: &Backends,
+    policy: &Policy,
+    search_path: Option<String>,
+) -> Vec<Finding> {
     let mut findings = vec![data_dir(dir)];
-    findings.extend(free_space(dir.path()));
+    findings.extend(free_space(dir.path(), policy));
     findings.push(match sar_process::can_confine() {
         true => Finding::new("landlock", Level::Info, "The kernel can confine Agents."),
         false => Finding::new("landlock", Level::Warning, "The kernel cannot confine Agents.")
@@ -66,16 +69,15 @@ fn data_dir(dir: &DataDir) -> Finding {
     found.about(dir.path().display().to_string())
 }
 
-fn free_space(dir: &Path) -> Option<Finding> {
-    let disk = dir.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+fn free_space(dir: &Path, policy: &Policy) -> Option<Finding> {
+    let Space { free, floor } = dir.ancestors().find_map(|path| Space::at(path, policy).ok())?;
     let message = format!("{:.1} GiB are free.", free as f64 / f64::from(1 << 30));
     let level = match free {
-        ..TOO_LITTLE_SPACE => Level::Error,
-        TOO_LITTLE_SPACE..LITTLE_SPACE => Level::Warning,
+        _ if free < floor => Level::Error,
+        _ if free / 2 < floor => Level::Warning,
         _ => return Some(Finding::new("free-space", Level::Info, message)),
     };
-    let hint = "Free some space on the data directory's disk.";
+    let hint = "Runs pause below `sard --min-free`. See `sarctl disk` and `sarctl gc`.";
     Some(Finding::new("free-space", level, message).with_hint(hint))
 }
 

@@ -54,10 +54,11 @@ pub struct Route {
 }
 
 pub(crate) fn capabilities(tree: &Tree) -> Vec<Capability> {
-    declare! { tree;
+    let declared = declare! { tree;
         read "gateway.token", BORROW_MODEL, token,
             "Gives the proxy's URL and a token for one gateway. A script's counts against its run.";
-    }
+    };
+    declared.into_iter().map(Capability::direct_only).collect()
 }
 
 async fn token(

@@ -76,6 +76,7 @@ fn render(approval: &Approval, (max_lines, max_chars): (usize, usize)) -> String
     let by = decided_by.as_ref().map(|who| format!(" by {who}")).unwrap_or_default();
     let mut lines = vec![format!("input: {}", approval.input)];
     lines.extend(reason.iter().map(|reason| format!("reason: {reason:?}")));
+    lines.extend(approval.calls.iter().map(|call| format!("calls: {call}")));
     for (part, value) in approval.diff.iter().filter_map(Value::as_object).flatten() {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         lines.extend(items.iter().map(|item| format!("{part}: {item}")));

@@ -46,7 +46,7 @@ pub async fn execute(context: &Context) -> Result<Exit, Fault> {
                     Backends::default()
                 }
             };
-            findings.extend(examine(&context.dir()?, &backends, search_path));
+            findings.extend(examine(&context.dir()?, &backends, &Default::default(), search_path));
             findings
         }
     };

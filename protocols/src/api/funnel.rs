@@ -82,6 +82,9 @@ output! {
         /// What the call has changed, or in a dry run would change.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub diff: Option<Value>,
+        /// In a macro's dry run, the steps that would act outside its diff.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub calls: Vec<Value>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub error: Option<Fault>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

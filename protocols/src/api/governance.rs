@@ -142,6 +142,8 @@ output! {
         pub input: Value,
         /// Absent for a capability that cannot tell beforehand.
         pub diff: Option<Value>,
+        /// For a macro, the steps that act outside its diff.
+        pub calls: Vec<Value>,
         pub requested_by: String,
         pub requested_at: Timestamp,
         pub run_id: Option<String>,

@@ -32,6 +32,12 @@ pub(super) fn capabilities<E: StateEngine>() -> Vec<Capability> {
                 (StateEffect::Reversible, Idempotency::Keyed)
         })
     };
+    let commit = Capability::on_document(
+        Action,
+        "group.commit",
+        "Commits the group of txGroupId, unless another write has changed the same entities.",
+        commit::<E>,
+    );
     let all = [
         Capability::query(
             "runtime.stats",
@@ -70,13 +76,9 @@ pub(super) fn capabilities<E: StateEngine>() -> Vec<Capability> {
             begin::<E>,
         )
         .repeatable(),
-        changing(Capability::on_document(
-            Action,
-            "group.commit",
-            "Commits the group of txGroupId, unless another write has changed the same entities.",
-            commit::<E>,
-        )),
-        Capability::on_document(Action, "group.abort", "Drops the group of txGroupId with its writes.", abort::<E>),
+        Capability { is_composite: true, ..changing(commit).direct_only() },
+Capability::on_document(Action, "group.abort", "Drops the group of txGroupId with its writes.",             abort::<E>,
+        ).direct_only(),
     ];
     let all = all.into_iter().chain(macros::capabilities::<E>());
     all.map(|it| it.described(|about| about.category = "runtime".into())).collect()
@@ -123,15 +125,13 @@ async fn begin<E: StateEngine>(
 ) -> Result<GroupBegun, Fault> {
     require_no_group(&document)?;
     let (call, group) = (document.call(), Group::new(Staging::<E>::default(), false));
-    let tx_group_id = format!("group_{}", hex::encode(&call.key()[..8]));
-    document.shelved.groups.add(tx_group_id.clone(), &call.caller().id, group)?;
+    let tx_group_id = document.shelved.groups.add(call.key(), call.caller().owner(), group)?;
     Ok(GroupBegun { tx_group_id })
 }
 
 async fn commit<E: StateEngine>(document: Document<E>, Nothing {}: Nothing) -> Result<Done, Fault> {
     let group = document.call().group().ok_or_else(no_group)?;
-    let committed =
-        commit_staged(&document, group.staged()?, |diff| Done { done: !diff.is_empty() }).await;
+    let committed = commit_staged(&document, group, |diff| Done { done: !diff.is_empty() }).await;
     if !document.call().is_dry_run() && !committed.as_ref().is_err_and(Fault::is_passing) {
         document.shelved.groups.remove(group);
     }
@@ -140,15 +140,21 @@ async fn commit<E: StateEngine>(document: Document<E>, Nothing {}: Nothing) -> R
 
 pub(super) async fn commit_staged<E: StateEngine, Output: serde::Serialize + Send + 'static>(
     document: &Document<E>,
-    staging: Staging<E>,
+    group: &Group,
     output: impl FnOnce(&E::Diff) -> Output + Send + 'static,
 ) -> Result<Output, Fault> {
+    let staging = group.staged::<E>()?;
     let plan = move |view: &View<E>| {
         staging.check(view)?;
         view.new_notes.replace(staging.notes);
         Ok((output(&staging.diff), staging.diff))
     };
-    document.transact(Operation::Dispatch, plan).await
+    let committed = document.transact(Operation::Dispatch, plan).await;
+    committed.inspect(|_| {
+        if !document.call().is_dry_run() {
+            group.mark_committed()
+        }
+    })
 }
 
 async fn abort<E: StateEngine>(document: Document<E>, Nothing {}: Nothing) -> Result<Done, Fault> {

@@ -17,6 +17,7 @@ use super::{
     document::Planned,
     state::{DocumentState, Notes},
 };
+use crate::funnel::Reservation;
 
 pub(super) const GROUP_HINT: &str =
     "Call group.begin. A group ends with its commit, a restart, or a day without use.";
@@ -29,6 +30,8 @@ pub(crate) struct Groups(Mutex<HashMap<String, Entry>>);
 
 struct Entry {
     owner: String,
+    /// The key of the call that began it.
+    key: [u8; 16],
     used: Instant,
     group: Arc<Group>,
 }
@@ -39,8 +42,13 @@ pub(crate) struct Group {
     /// A [`Staging`] of the document's engine, or else why the group has ended.
     staging: Mutex<Result<Box<dyn Any + Send>, Fault>>,
     /// By key, so that a step which is sent again is staged once.
-    outcomes: Mutex<HashMap<[u8; 16], Value>>,
+    outcomes: Mutex<HashMap<[u8; 16], Staged>>,
+    /// What its writes count against guardrails, unless it is dropped uncommitted.
+    reserved: Mutex<Vec<Reservation>>,
 }
+
+/// A staged call's fingerprint and output.
+type Staged = ([u8; 16], Value);
 
 #[derive(Clone, Default)]
 pub(super) struct Staging<E: StateEngine> {
@@ -51,19 +59,23 @@ pub(super) struct Staging<E: StateEngine> {
 }
 
 impl Groups {
-    pub(super) fn add(&self, id: String, owner: &str, group: Group) -> Result<(), Fault> {
+    /// Its id is random, so that after a restart no id stands for a group that has lost its writes.
+    pub(super) fn add(&self, key: [u8; 16], owner: &str, group: Group) -> Result<String, Fault> {
         let mut groups = self.0.lock();
         groups.retain(|_, entry| entry.used.elapsed() < IDLE_LIFE);
-        if groups.values().filter(|entry| entry.owner == owner).count() >= MAX_OF_ONE_CALLER {
+        if let Some((id, _)) = groups.iter().find(|(_, entry)| entry.key == key) {
+            return Ok(id.clone());
+        } else if groups.values().filter(|entry| entry.owner == owner).count() >= MAX_OF_ONE_CALLER
+        {
             let message = format!("you have {MAX_OF_ONE_CALLER} open groups");
             return Err(Fault::conflict(message, "Commit or abort some."));
         }
-        groups.entry(id).or_insert(Entry {
-            owner: owner.into(),
-            used: Instant::now(),
-            group: Arc::new(group),
-        });
-        Ok(())
+        let id = format!("group_{}", &crate::random_hex()[..16]);
+        groups.insert(
+            id.clone(),
+            Entry { owner: owner.into(), key, used: Instant::now(), group: Arc::new(group) },
+        );
+        Ok(id)
     }
 
     pub fn find(&self, id: &str, owner: &str) -> Result<Arc<Group>, Fault> {
@@ -85,21 +97,28 @@ impl Group {
             is_rehearsal,
             staging: Mutex::new(Ok(Box::new(staging))),
             outcomes: Mutex::default(),
+            reserved: Mutex::default(),
         }
     }
 
-    pub fn outcome_of(&self, key: [u8; 16]) -> Option<Value> {
+    pub fn outcome_of(&self, key: [u8; 16]) -> Option<Staged> {
         self.outcomes.lock().get(&key).cloned()
     }
 
-    pub fn remember(&self, key: [u8; 16], output: &Value) {
-        self.outcomes.lock().insert(key, output.clone());
+    pub fn remember(&self, key: [u8; 16], staged: Staged, reserved: Reservation) {
+        self.outcomes.lock().insert(key, staged);
+        self.reserved.lock().push(reserved);
+    }
+
+    pub(super) fn mark_committed(&self) {
+        self.reserved.lock().drain(..).for_each(Reservation::keep);
     }
 
     /// Ends it, so that a caller who has overlooked `cause` cannot commit a part of its work.
-    pub(super) fn spoil(&self, cause: &Fault) {
+    pub fn spoil(&self, cause: &Fault) {
         let mut staging = self.staging.lock();
         if staging.is_ok() {
+            self.reserved.lock().clear();
             let message = format!("the group was aborted, because {cause}");
             *staging = Err(Fault::new(Code::TxGroupNotFound, message, "Begin a new one."));
         }
@@ -123,7 +142,7 @@ impl Group {
         keeps: bool,
         plan: impl FnOnce(&DocumentState<E>) -> Result<Planned<Output, E::Diff>, Fault>,
     ) -> Result<Output, Fault> {
-        let staged = self.with(|staging: &mut Staging<E>| {
+        self.with(|staging: &mut Staging<E>| {
             let state = staging.upon(head)?;
             let Planned { output, diff, notes } = plan(state)?;
             if keeps {
@@ -133,11 +152,6 @@ impl Group {
                 staging.notes.extend(notes);
             }
             Ok(output)
-        });
-        staged.inspect_err(|fault| {
-            if keeps {
-                self.spoil(fault)
-            }
         })
     }
 

@@ -158,14 +158,21 @@ impl Library {
         output: T,
     ) -> Result<T, Fault> {
         let (mut batch, key) = (Batch::default(), format!("{DOCUMENTS}{name}"));
-        match entry {
-            Some(entry) => drop(batch.put(key, &entry)),
-            None => batch.remove(key),
-        }
-        let committed = call.commit(batch, output).await;
+        call.receipt(&output, &mut batch);
+        let committed = match entry {
+            Some(entry) => {
+                batch.put(key, &entry);
+                self.journal.commit(batch).await
+            }
+            None => {
+                batch.remove(key);
+                let stream = self.find(name, |_| false)?.stream;
+                self.journal.forget(stream, batch).await
+            }
+        };
         self.doubtful.lock().insert(name.into());
         self.dispel_doubts();
-        committed
+        committed.map(|()| output)
     }
 
     fn dispel_doubts(&self) {

@@ -34,24 +34,7 @@ impl Funnel {
         mut invocation: Invocation,
         setting: &Setting,
     ) -> Outcome {
-        let label = |text: String| match text.len() > MAX_LABEL_CHARS {
-            true => clip(&text, MAX_LABEL_CHARS).into(),
-            false => text,
-        };
-        let new_trace = || hex::encode(fastrand::u128(..).to_le_bytes());
-        invocation.document = invocation.document.map(label);
-        let call = Call(Arc::new(Shared {
-            funnel: self.clone(),
-            caller: caller.clone(),
-            capability_id: label(std::mem::take(&mut invocation.id)),
-            trace_id: invocation.trace_id.take().map_or_else(new_trace, label),
-            run_id: caller.run.clone().or(invocation.run_id.take().map(label)),
-            setting: setting.clone(),
-            began: Instant::now(),
-            target: Default::default(),
-            key: Default::default(),
-            marks: Default::default(),
-        }));
+        let call = self.begin(caller, &mut invocation, setting);
         let result = match self.look_up(&call, &mut invocation) {
             Ok(target) if call.is_read() && !setting.stores_reads => {
                 self.read(&call, &target.capability, &invocation.input).await
@@ -64,9 +47,16 @@ impl Funnel {
         if result.is_err() || !call.marks().has_receipt {
             self.audit_eventually(&call, &invocation, result.as_ref().err().map(|it| it.code));
         }
-        let Marks { diff, is_replayed, approval_id, .. } = std::mem::take(&mut *call.marks());
+        if let (Err(fault), Some(group)) = (&result, call.target().and_then(Target::staging))
+            && !(invocation.dry_run || call.is_read() || fault.is_passing())
+        {
+            group.spoil(fault);
+        }
+        let Marks { diff, calls, is_replayed, approval_id, .. } =
+            std::mem::take(&mut *call.marks());
         Outcome {
             diff: diff.filter(|_| result.is_ok() || approval_id.is_some()),
+            calls,
             approval_id,
             replayed: is_replayed,
             dry_run: invocation.dry_run,
@@ -75,6 +65,37 @@ impl Funnel {
             run_id: call.0.run_id.clone(),
             ..Outcome::new(call.capability_id().into(), result)
         }
+    }
+
+    /// Refuses now a call that would be refused later, before it reached its handler.
+    pub(super) fn vet(
+        &self,
+        caller: &Caller,
+        mut invocation: Invocation,
+        setting: &Setting,
+    ) -> Result<(), Fault> {
+        self.look_up(&self.begin(caller, &mut invocation, setting), &mut invocation).map(drop)
+    }
+
+    fn begin(&self, caller: &Caller, invocation: &mut Invocation, setting: &Setting) -> Call {
+        let label = |text: String| match text.len() > MAX_LABEL_CHARS {
+            true => clip(&text, MAX_LABEL_CHARS).into(),
+            false => text,
+        };
+        let new_trace = || hex::encode(fastrand::u128(..).to_le_bytes());
+        invocation.document = invocation.document.take().map(label);
+        Call(Arc::new(Shared {
+            funnel: self.clone(),
+            caller: caller.clone(),
+            capability_id: label(std::mem::take(&mut invocation.id)),
+            trace_id: invocation.trace_id.take().map_or_else(new_trace, label),
+            run_id: caller.run.clone().or(invocation.run_id.take().map(label)),
+            setting: setting.clone(),
+            began: Instant::now(),
+            target: Default::default(),
+            key: Default::default(),
+            marks: Default::default(),
+        }))
     }
 
     /// Finds the capability, checks the caller's right to it, and validates the input.
@@ -117,13 +138,19 @@ impl Funnel {
         };
         if let Some(service) = capability.about.requires.iter().find(|it| !self.has_service(it)) {
             return Err(call.lacks_service(service));
+        } else if capability.is_direct_only && call.is_nested() {
+            return Err(Fault::invalid(
+                format!("{id} cannot be a job or a macro's step"),
+                "Call it by itself.",
+            ));
         }
 
         // A tool call has nothing but its input to say these in.
         let is_ours = |input: &Value, key| input.get(key).is_some() && !capability.declares(key);
         if is_ours(input, "callId") {
-            *key =
-                take::<String>(input, "callId", "text")?.filter(|id| !id.is_empty()).or(key.take());
+            let given = take::<String>(input, "callId", "text")?;
+            // Within another call, the key derives from that one's.
+            *key = given.filter(|id| !id.is_empty() && !call.is_nested()).or(key.take());
         }
         if is_ours(input, "dryRun") {
             *dry_run |= take(input, "dryRun", "true or false")?.unwrap_or(false);
@@ -135,7 +162,7 @@ impl Funnel {
         let group = match (&*tx_group_id, &shelved) {
             (None, _) => Ok(call.0.setting.group.clone()),
             (Some(group), Some(shelved)) if capability.about.on_document => {
-                shelved.groups.find(group, who).map(Some)
+                shelved.groups.find(group, call.caller().owner()).map(Some)
             }
             (Some(_), _) => Err(Fault::invalid(
                 format!("{id} cannot be a part of a group"),
@@ -153,7 +180,13 @@ impl Funnel {
             return Err(Fault::with_issues(&format!("the input of {id}"), issues));
         }
         // A commit that is sent again finds its group gone, and must still get its outcome.
-        group.map(drop).or_else(|fault| if id == "group.commit" { Ok(()) } else { Err(fault) })?;
+        group.map(drop).or_else(|fault| {
+            if target.capability.is_composite && !target.capability.is_staged {
+                Ok(())
+            } else {
+                Err(fault)
+            }
+        })?;
         Ok(target)
     }
 
@@ -181,6 +214,7 @@ impl Funnel {
         let capability = &*target.capability;
         let key = call.0.key.get_or_init(|| Key::of(call, invocation));
         let input = &invocation.input;
+        call.account_for_step(target, input)?;
         if target.is_dry_run {
             return match capability.about.previews {
                 true => self.read(call, capability, input).await,
@@ -188,8 +222,9 @@ impl Funnel {
             };
         }
         let _turn_of_this_key = self.0.keys.lock(key.id).await;
-        let group = target.group.as_ref().filter(|_| capability.is_staged);
-        if let Some(output) = group.and_then(|group| group.outcome_of(key.id)) {
+        let group = target.staging();
+        if let Some((fingerprint, output)) = group.and_then(|group| group.outcome_of(key.id)) {
+            key.require_same_call(fingerprint)?;
             call.marks().is_replayed = true;
             return Ok(output);
         } else if let Some(output) = self.replay(call)? {
@@ -209,8 +244,10 @@ impl Funnel {
                 break output;
             }
         };
-        reserved.keep();
-        group.inspect(|group| group.remember(key.id, &output));
+        match group {
+            Some(group) => group.remember(key.id, (key.fingerprint, output.clone()), reserved),
+            None => reserved.keep(),
+        }
         Ok(output)
     }
 

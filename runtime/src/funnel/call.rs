@@ -44,11 +44,18 @@ pub(crate) struct Setting {
     pub cancel: Option<CancellationToken>,
     pub depth: u8,
     pub group: Option<Arc<Group>>,
-    /// It is a part of a call that has been approved.
-    pub is_sanctioned: bool,
+    /// What was approved of the call that it is a part of.
+    pub sanction: Option<Arc<Shown>>,
+    pub is_step: bool,
     /// Even a read's output is stored, so that a macro which resumes goes the same way.
     pub stores_reads: bool,
     pub progress: Option<Arc<AtomicU8>>,
+}
+
+/// What an approval has shown of its call.
+pub(crate) struct Shown {
+    pub diff: Option<Value>,
+    pub calls: Vec<Value>,
 }
 
 /// What the look-up has found.
@@ -61,6 +68,13 @@ pub(super) struct Target {
     pub is_dry_run: bool,
 }
 
+impl Target {
+    /// The group that the call only adds to, if so.
+    pub fn staging(&self) -> Option<&Arc<Group>> {
+        self.group.as_ref().filter(|_| self.capability.is_staged)
+    }
+}
+
 /// What is learnt as the call goes on.
 #[derive(Default)]
 pub(super) struct Marks {
@@ -71,8 +85,8 @@ pub(super) struct Marks {
     /// The stream and the `seq` of the record that holds its diff.
     pub change: Option<(u64, u64)>,
     pub approval_id: Option<String>,
-    /// The diff that was shown, once the call is approved.
-    pub approved: Option<Option<Value>>,
+    pub approved: Option<Arc<Shown>>,
+    pub calls: Vec<Value>,
     pub tallies: Vec<Tally>,
 }
 
@@ -138,7 +152,7 @@ impl Call {
     pub fn propose(&self, diff: Option<Value>) -> Result<(), Fault> {
         let mut marks = self.marks();
         if !std::mem::replace(&mut marks.has_proposed, true) {
-            if marks.approved.as_ref().is_some_and(|approved| *approved != diff) {
+            if marks.approved.as_ref().is_some_and(|approved| approved.diff != diff) {
                 return Err(super::approvals::stale(None));
             }
             marks.diff = diff;
@@ -156,23 +170,38 @@ impl Call {
     pub fn invoke(&self, invocation: Invocation) -> BoxFuture<'static, Outcome> {
         let is_here =
             invocation.document.as_deref().is_none_or(|it| Some(it) == self.document_name());
-        self.invoke_within(invocation, self.group().filter(|_| is_here).cloned(), false)
+        let group = self.group().filter(|_| is_here).cloned();
+        self.invoke_within(invocation, Setting { group, ..Setting::default() })
     }
 
-    pub(crate) fn invoke_within(
+    pub(crate) async fn invoke_step(&self, step: Invocation, group: Option<Arc<Group>>) -> Outcome {
+        let stores_reads = group.is_none() && !self.is_read();
+        let setting = Setting { group, stores_reads, is_step: true, ..Setting::default() };
+        let mut outcome = self.invoke_within(step, setting).await;
+        self.marks().calls.append(&mut outcome.calls);
+        outcome
+    }
+
+    pub(crate) fn is_nested(&self) -> bool {
+        self.0.setting.depth > 0
+    }
+
+    /// It, or the call that it is a part of, has been approved.
+    pub(crate) fn sanction(&self) -> Option<Arc<Shown>> {
+        self.0.setting.sanction.clone().or_else(|| self.marks().approved.clone())
+    }
+
+    fn invoke_within(
         &self,
         mut invocation: Invocation,
-        group: Option<Arc<Group>>,
-        stores_reads: bool,
+        setting: Setting,
     ) -> BoxFuture<'static, Outcome> {
-        let outer = &self.0.setting;
+        let Setting { cancel, depth, .. } = &self.0.setting;
         let setting = Setting {
-            cancel: outer.cancel.clone(),
-            depth: outer.depth + 1,
-            group,
-            is_sanctioned: outer.is_sanctioned || self.marks().approved.is_some(),
-            stores_reads,
-            progress: None,
+            cancel: cancel.clone(),
+            depth: depth + 1,
+            sanction: self.sanction(),
+            ..setting
         };
         invocation.document = invocation.document.or(self.document_name().map(Into::into));
         invocation.key = invocation.key.map(|key| format!("{}/{key}", hex::encode(self.key())));

@@ -141,6 +141,11 @@ impl Caller {
         Self::new("the operator", entry, Grant::from_iter([OPERATE]))
     }
 
+    /// Whose its keys, groups, jobs and approvals are. A later token of the same name is another.
+    pub fn owner(&self) -> &str {
+        self.token.as_ref().unwrap_or(&self.id)
+    }
+
     pub fn is_operator(&self) -> bool {
         self.grant.holds(OPERATE)
     }

@@ -22,11 +22,14 @@ pub struct Capability {
     pub(crate) about: Descriptor,
     pub(crate) permission: Permission,
     pub(crate) input: Arc<Shape>,
-    output: Arc<Shape>,
+    pub(crate) output: Arc<Shape>,
     pub(crate) handler: Handler,
     pub(crate) stores_outcome: bool,
     /// In a group it only adds to what the group will commit.
     pub(crate) is_staged: bool,
+    /// It only brings about other calls, which answer for themselves.
+    pub(crate) is_composite: bool,
+    pub(crate) is_direct_only: bool,
 }
 
 macro_rules! constructor {
@@ -117,6 +120,8 @@ impl Capability {
             handler,
             stores_outcome: kind != CapabilityKind::Read,
             is_staged: false,
+            is_composite: false,
+            is_direct_only: false,
         }
     }
 
@@ -150,6 +155,11 @@ impl Capability {
         Self { stores_outcome: false, ..self }
     }
 
+    /// It is refused as a job and as a macro's step, where for one thing its output would be stored.
+    pub fn direct_only(self) -> Self {
+        Self { is_direct_only: true, ..self }
+    }
+
     /// For a handler that takes a `Value`, whose schema is known only at run time.
     pub fn taking(self, input: Arc<Shape>) -> Self {
         Self { input, ..self }
@@ -174,6 +184,16 @@ impl Capability {
         Descriptor { input_json_schema: input, output_json_schema, ..about.clone() }
     }
 
+    /// `input` without the keys and tokens in it.
+    pub(crate) fn shown(&self, mut input: Value) -> Value {
+        for (key, value) in input.as_object_mut().into_iter().flatten() {
+            if self.input.schema()["properties"][key]["writeOnly"] == true && !value.is_null() {
+                *value = "(hidden)".into();
+            }
+        }
+        input
+    }
+
     /// Whether its own input has this key, which then is not the funnel's.
     pub(crate) fn declares(&self, key: &str) -> bool {
         self.input.schema()["properties"].get(key).is_some()
@@ -182,8 +202,6 @@ impl Capability {
     /// Cut off by a crash, it may or may not have happened, and must not be tried again.
     pub(crate) fn is_unrepeatable(&self) -> bool {
         let Effects { external, idempotency, .. } = self.about.effects;
-        external == ExternalEffect::Write
-            && idempotency == Idempotency::None
-            && self.about.steps.is_empty()
+        external == ExternalEffect::Write && idempotency == Idempotency::None && !self.is_composite
     }
 }

@@ -110,7 +110,7 @@ impl Call {
     /// Whether its caller may see what `owner` has asked for.
     pub(super) fn may_oversee(&self, owner: &str, document: Option<&str>) -> bool {
         let grant = &self.caller().grant;
-        owner == self.caller().id
+        owner == self.caller().owner()
             || self.funnel().allows(grant, "approval.list")
                 && document.is_none_or(|name| grant.reaches(name, false))
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use sar_protocols::{
     Code, Fault,
     api::{
-        CapabilityKind,
+        CapabilityKind, ExternalEffect, StateEffect,
         documents::Done,
         governance::{Guardrails, ResetGuardrail},
     },
@@ -44,7 +44,7 @@ struct StoredTally {
 
 /// Writes that are given back unless the call succeeds.
 #[derive(Default)]
-pub(super) struct Reservation {
+pub(crate) struct Reservation {
     taken: Vec<Tally>,
     all: Vec<Tally>,
 }
@@ -57,7 +57,7 @@ impl Tally {
 }
 
 impl Reservation {
-    pub fn tallies(&self) -> Vec<Tally> {
+    pub(super) fn tallies(&self) -> Vec<Tally> {
         self.all.clone()
     }
 
@@ -95,8 +95,10 @@ impl Funnel {
             let place = call.document_name().filter(|_| !is_tokens).unwrap_or_default();
             let tally = self.tally(format!("writes/{who}/{owner}/{place}"))?;
             reservation.all.push(tally.clone());
-            // A macro's steps are counted, so that wrapping writes in one gains nothing.
-            if about.kind == CapabilityKind::Read || !about.steps.is_empty() {
+            // A macro's and a group's writes are counted one by one, so gathering them gains nothing.
+            let writes = about.effects.state != StateEffect::None
+                || about.effects.external == ExternalEffect::Write;
+            if !writes || target.capability.is_composite {
                 continue;
             } else if tally
                 .count

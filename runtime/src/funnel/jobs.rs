@@ -32,7 +32,7 @@ const JOBS: &str = "job/";
 /// The ids of those that have not ended.
 const OPEN: &str = "open-job/";
 const LAST: &str = "last-job";
-const MAX_RUNNING: usize = 1000;
+const MAX_OF_ONE_CALLER: usize = 1000;
 
 /// By job, who started it and how it is run.
 #[derive(Default)]
@@ -47,14 +47,20 @@ struct Stored {
 
 impl Stored {
     fn put(&self, event: &str, batch: &mut Batch) {
-        let Job { job_id, status, started_by, document, .. } = &self.job;
+        let Job { job_id, status, document, .. } = &self.job;
         batch.put(format!("{JOBS}{job_id}"), self);
         match status {
             JobStatus::Running => drop(batch.put(format!("{OPEN}{job_id}"), job_id)),
             _ => batch.remove(format!("{OPEN}{job_id}")),
         }
         let data = json!({"jobId": job_id, "status": status});
-        announce(batch, event, started_by, (document.clone(), self.call.caller.run.clone()), data);
+        announce(
+            batch,
+            event,
+            self.call.caller.owner(),
+            (document.clone(), self.call.caller.run.clone()),
+            data,
+        );
     }
 }
 
@@ -62,7 +68,7 @@ pub(super) fn capabilities() -> Vec<Capability> {
     use CapabilityKind::{Action, Read};
     let starts = "Makes a call in the background, as you. It goes on after a restart.";
     let all = [
-        Capability::new(Action, "jobs.start", starts, BASIC, start),
+        Capability::new(Action, "jobs.start", starts, BASIC, start).direct_only().previewed(),
         Capability::new(
             Action,
             "jobs.cancel",
@@ -89,10 +95,13 @@ async fn start(
     let (funnel, document) = (call.funnel(), document.or(call.document_name().map(Into::into)));
     let invocation =
         Invocation { document: document.clone(), ..Invocation::new(&capability, input) };
+    funnel.vet(call.caller(), invocation.clone(), &within_job())?;
     let _governing = funnel.0.governing.lock().await;
-    if funnel.0.jobs.0.lock().len() >= MAX_RUNNING {
+    let own =
+        funnel.0.jobs.0.lock().values().filter(|(owner, _)| owner == call.caller().owner()).count();
+    if own >= MAX_OF_ONE_CALLER {
         return Err(Fault::conflict(
-            format!("{MAX_RUNNING} jobs are running"),
+            format!("{MAX_OF_ONE_CALLER} of your jobs are running"),
             "Wait for some to end.",
         ));
     }
@@ -108,6 +117,9 @@ async fn start(
         ended_at: None,
         result: None,
     };
+    if call.is_dry_run() {
+        return Ok(job);
+    }
     let later = LaterCall::new(&call, invocation.keyed(format!("job/{}", hex::encode(call.key()))));
     let (stored, mut batch) = (Stored { job, call: later, is_cancelled: false }, Batch::default());
     stored.put("job.started", &mut batch);
@@ -121,10 +133,7 @@ async fn start(
 async fn cancel(call: Call, JobRef { job_id, .. }: JobRef) -> Result<Job, Fault> {
     let _governing = call.funnel().0.governing.lock().await;
     let (mut stored, mut batch) = (visible(&call, &job_id)?, Batch::default());
-    if stored.job.started_by != call.caller().id && !call.caller().is_operator() {
-        let message = format!("{job_id} belongs to {}", stored.job.started_by);
-        return Err(Fault::new(Code::PermissionDenied, message, "Ask the operator."));
-    } else if stored.job.status == JobStatus::Running {
+    if stored.job.status == JobStatus::Running {
         stored.is_cancelled = true;
         stored.put("job.cancelling", &mut batch);
     }
@@ -147,21 +156,25 @@ async fn status(call: Call, JobRef { job_id, wait_ms }: JobRef) -> Result<Job, F
 }
 
 async fn list(call: Call, Nothing {}: Nothing) -> Result<Jobs, Fault> {
-    let stored = call.funnel().journal().entries::<Stored>(JOBS)?.into_iter().map(|it| it.job);
-    let own = stored.filter(|job| may_see(&call, job)).map(|job| Job { result: None, ..job });
+    let stored = call.funnel().journal().entries::<Stored>(JOBS)?.into_iter();
+    let own = stored.filter(|it| may_see(&call, it)).map(|it| Job { result: None, ..it.job });
     let mut jobs: Vec<_> = own.map(|job| call.funnel().0.jobs.with_progress(job)).collect();
     jobs.sort_by_key(|job| (job.job_id.len(), job.job_id.clone()));
     Ok(Jobs { jobs })
 }
 
-fn may_see(call: &Call, job: &Job) -> bool {
-    job.started_by == call.caller().id || call.caller().is_operator()
+fn may_see(call: &Call, stored: &Stored) -> bool {
+    stored.call.caller.owner() == call.caller().owner() || call.caller().is_operator()
+}
+
+fn within_job() -> Setting {
+    Setting { depth: 1, ..Setting::default() }
 }
 
 fn visible(call: &Call, id: &str) -> Result<Stored, Fault> {
     call.funnel()
         .stored_job(id)
-        .and_then(|it| if may_see(call, &it.job) { Ok(it) } else { Err(not_found(id)) })
+        .and_then(|it| if may_see(call, &it) { Ok(it) } else { Err(not_found(id)) })
 }
 
 fn not_found(id: &str) -> Fault {
@@ -188,8 +201,15 @@ impl Funnel {
         open.iter().try_for_each(|id| self.stored_job(id).map(|stored| self.run_job(stored)))
     }
 
-    pub(super) fn cancel_jobs_of(&self, caller_id: &str) {
-        self.0.jobs.cancel(|_, owner| owner == caller_id);
+    pub(super) fn cancel_jobs_of(&self, owner: &str) {
+        self.0.jobs.cancel(|_, of| of == owner);
+    }
+
+    /// The entries of those that ended before `cutoff`.
+    pub(super) fn old_jobs(&self, cutoff: Timestamp) -> Result<Vec<String>, Fault> {
+        let all = self.journal().entries::<Stored>(JOBS)?.into_iter().map(|it| it.job);
+        let old = all.filter(|job| job.ended_at.is_some_and(|at| at < cutoff));
+        Ok(old.map(|job| format!("{JOBS}{}", job.job_id)).collect())
     }
 
     fn stored_job(&self, id: &str) -> Result<Stored, Fault> {
@@ -201,10 +221,9 @@ impl Funnel {
         if is_cancelled {
             cancel.cancel();
         }
-        let setting =
-            Setting { cancel: Some(cancel), progress: Some(progress), ..Setting::default() };
+        let setting = Setting { cancel: Some(cancel), progress: Some(progress), ..within_job() };
         let (funnel, id) = (self.clone(), job.job_id);
-        self.0.jobs.0.lock().insert(id.clone(), (job.started_by, setting.clone()));
+        self.0.jobs.0.lock().insert(id.clone(), (call.caller.owner().into(), setting.clone()));
         self.spawn(async move {
             if insist(|| async { funnel.stored_job(&id) }).await.is_ok() {
                 let outcome = funnel.outcome_of_job(&call, &setting).await;
@@ -221,16 +240,16 @@ impl Funnel {
         let (Some(approval), Some(cancel)) = (&outcome.approval_id, &setting.cancel) else {
             return outcome;
         };
-        match cancel.run_until_cancelled(insist(|| self.settled_approval(approval))).await {
-            Some(_) => call.make(self, false, setting).await,
-            None => {
-                let fault = Fault::new(
-                    Code::Aborted,
-                    "the job was cancelled",
-                    format!("Deny {approval} too."),
-                );
-                Outcome::new(outcome.capability_id.clone(), Err(fault))
-            }
+        cancel.run_until_cancelled(insist(|| self.settled_approval(approval))).await;
+        // Granted meanwhile or not, the call now gets what has become of its approval.
+        let withdrawn = insist(|| async {
+            let (_governing, mut batch) = (self.0.governing.lock().await, Batch::default());
+            self.withdraw_approvals(|id, _| id == approval, "its job was cancelled", &mut batch)?;
+            self.journal().commit(batch).await
+        });
+        match withdrawn.await {
+            Ok(()) => call.make(self, false, setting).await,
+            Err(fault) => Outcome::new(outcome.capability_id.clone(), Err(fault)),
         }
     }
 
@@ -241,6 +260,9 @@ impl Funnel {
         let (status, progress) = match outcome.error.as_ref().map(|fault| fault.code) {
             None => (JobStatus::Succeeded, 100),
             Some(Code::Aborted) => (JobStatus::Cancelled, job.progress),
+            Some(Code::ApprovalStale) if stored.is_cancelled => {
+                (JobStatus::Cancelled, job.progress)
+            }
             Some(_) => (JobStatus::Failed, job.progress),
         };
         let result = Some(Outcome { diff: None, ..outcome });

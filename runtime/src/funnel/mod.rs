@@ -21,7 +21,7 @@ use std::{any::Any, collections::BTreeMap, sync::Arc};
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use sar_protocols::{
-    Fault,
+    Fault, Timestamp,
     api::{Invocation, Outcome},
 };
 use tokio_util::sync::CancellationToken;
@@ -37,7 +37,11 @@ pub use self::{
     middleware::{Middleware, Next},
     resources::Resource,
 };
-pub(crate) use self::{call::Setting, catalog::check_id, guardrails::check_fence};
+pub(crate) use self::{
+    call::Setting,
+    catalog::check_id,
+    guardrails::{Reservation, check_fence},
+};
 use crate::{
     Secrets,
     documents::{self, Library, Pack},
@@ -153,6 +157,11 @@ impl Funnel {
     ) -> Outcome {
         self.enter(caller, invocation, &Setting { cancel: Some(cancel), ..Setting::default() })
             .await
+    }
+
+    /// The journal's entries for the jobs and approvals that were over before `cutoff`.
+    pub fn entries_settled_before(&self, cutoff: Timestamp) -> Result<Vec<String>, Fault> {
+        Ok([self.old_jobs(cutoff)?, self.old_approvals(cutoff)?].concat())
     }
 
     pub fn journal(&self) -> &Journal {

@@ -48,7 +48,7 @@ impl Key {
         const MINTED: char = '~';
         let mint = || format!("{MINTED}{:011x}{}", Timestamp::now().0, crate::random_hex());
         let key = invocation.key.get_or_insert_with(mint);
-        let id = digest(&[&call.caller().id, key]);
+        let id = digest(&[call.caller().owner(), key]);
         // Those that SAR mints lie together in the order of time, so a commit touches few pages.
         let place = key.get(..12).filter(|_| key.starts_with(MINTED)).unwrap_or_default();
         let entry = format!("call/{place}{}", hex::encode(id));

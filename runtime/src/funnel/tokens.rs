@@ -10,7 +10,7 @@ use sar_protocols::{
         governance::{Access, CreateToken, Named, NewToken, TokenInfo, Tokens, matches_pattern},
     },
     env::SCOPED_TOKEN,
-    text::suggest,
+    text::{near_miss, suggest},
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ use super::{Authenticator, Call, Caller, Capability, Funnel, GOVERN, Grant, chec
 use crate::journal::Batch;
 
 const TOKENS: &str = "token/";
+/// By subject, so that resending the call that made one does not bring it back.
+const REVOKED: &str = "revoked-token/";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -63,7 +65,11 @@ impl Funnel {
         let all = self.catalog(&Caller::operator(Entry::Program).grant);
         let is_idle = |pattern: &&String| !all.iter().any(|it| matches_pattern(pattern, &it.id));
         if let Some(pattern) = access.allow.iter().find(is_idle) {
-            return Err(self.unknown(pattern, all));
+            let advice = match near_miss(pattern, all.iter().map(|it| it.id.as_str())) {
+                Some(id) => format!("Did you mean `{id}`?"),
+                None => "`sarctl catalog` lists them. A macro or a mount must exist first.".into(),
+            };
+            return Err(Fault::invalid(format!("`{pattern}` matches no capability"), advice));
         }
         Ok(())
     }
@@ -92,6 +98,7 @@ pub(super) fn capabilities() -> Vec<Capability> {
         // An approval would store the outcome, and so the token.
         Capability::new(Write, "token.create", creates, GOVERN, create)
             .repeatable()
+            .direct_only()
             .needing_approval(ApprovalNeed::Never),
         Capability::new(Write, "token.revoke", revokes, GOVERN, revoke),
         Capability::new(
@@ -121,7 +128,13 @@ async fn create(call: Call, input: CreateToken) -> Result<NewToken, Fault> {
     let (entry, mut batch) = (format!("{TOKENS}{name}"), Batch::default());
     let subject = format!("{SCOPED_TOKEN}{name}.{}", hex::encode(&call.key()[..8]));
     let info = match funnel.journal().entry::<Stored>(&entry)? {
-        Some(earlier) if earlier.subject == subject => earlier.info,
+        Some(earlier) if earlier.subject == subject && earlier.info.access == access => {
+            earlier.info
+        }
+        None if funnel.journal().entry::<bool>(&format!("{REVOKED}{subject}"))?.is_some() => {
+            let message = "the token that this key made has been revoked";
+            return Err(Fault::new(Code::KeyReused, message, "Use a new key."));
+        }
         Some(_) => {
             let hint = format!("Choose another name, or: sarctl token revoke {name}");
             return Err(Fault::conflict(format!("a token is named `{name}` already"), hint));
@@ -141,15 +154,21 @@ async fn create(call: Call, input: CreateToken) -> Result<NewToken, Fault> {
 
 async fn revoke(call: Call, Named { name }: Named) -> Result<TokenInfo, Fault> {
     let _governing = call.funnel().0.governing.lock().await;
-    let Tokens { tokens } = list(call.clone(), Nothing {}).await?;
-    let Some(info) = tokens.iter().find(|it| it.name == name).cloned() else {
-        let advice = suggest(&name, tokens.iter().map(|it| it.name.as_str()));
+    let (funnel, mut batch) = (call.funnel(), Batch::default());
+    let all = funnel.journal().entries::<Stored>(TOKENS)?;
+    let Some(Stored { subject, info }) = all.iter().find(|it| it.info.name == name) else {
+        let advice = suggest(&name, all.iter().map(|it| it.info.name.as_str()));
         return Err(Fault::new(Code::NotFound, format!("there is no token `{name}`"), advice));
     };
-    let mut batch = Batch::default();
     batch.remove(format!("{TOKENS}{name}"));
-    call.funnel().cancel_jobs_of(&caller_id(&name));
-    call.commit(batch, info).await
+    batch.put(format!("{REVOKED}{subject}"), &true);
+    funnel.withdraw_approvals(
+        |_, caller| caller.owner() == subject,
+        "its token has been revoked",
+        &mut batch,
+    )?;
+    funnel.cancel_jobs_of(subject);
+    call.commit(batch, info.clone()).await
 }
 
 async fn list(call: Call, Nothing {}: Nothing) -> Result<Tokens, Fault> {

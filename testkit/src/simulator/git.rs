@@ -81,7 +81,11 @@ impl Git for Port {
         Ok(())
     }
 
-    not_for_chores! { create(&Path, &Seed) -> (CommitId, Vec<Issue>); }
+    not_for_chores! {
+        create(&Path, &Seed) -> (CommitId, Vec<Issue>);
+        checkpoint(&Path, &Path, &Authorship) -> (CommitId, Vec<Issue>);
+        copy(&Path, &Path, &CommitId, &[CommitId]) -> ();
+    }
 }
 
 impl Repository for Port {

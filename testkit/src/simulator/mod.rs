@@ -93,6 +93,7 @@ impl Default for Simulator {
             forges: Arc::new(port.clone()),
             providers: Arc::new(sar_gateway::Outbound::default()),
             proxy_url: None,
+            notifiers: Vec::new(),
         };
         let (runtime, policy) = (
             tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),

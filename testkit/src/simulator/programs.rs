@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use async_trait::async_trait;
 use sar_actors::session::{
     Seat,
-    process::{Exit, Frame, Launch, Process, Processes},
+    process::{Exit, Frame, Launch, Presence, Process, Processes},
 };
 use sar_protocols::{Fault, Timestamp, TurnId};
 
@@ -65,6 +65,10 @@ impl Processes for Port {
             }
         }
         Ok(())
+    }
+
+    fn presence(&self, _: &Seat, _: TurnId, _: u64) -> Presence {
+        panic!("only a Project asks, and the simulator has none")
     }
 
     fn span(&self, _: &Seat, _: TurnId) -> Option<[Timestamp; 2]> {

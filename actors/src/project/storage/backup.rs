@@ -95,16 +95,20 @@ fn pack(services: &Services, file: &Path) -> Result<Packed, Fault> {
 
 /// Without its spools, a restored run can find, and so adopt or kill, no process of its original.
 fn pack_run(packer: &mut Packer, dir: &DataDir, id: RunId) -> std::io::Result<()> {
-    let [root, repository] =
-        [dir.run(id), dir.repository(id)].map(|it| relative(&it, dir).to_owned());
-    let objects = repository.join("objects");
+    let [root, repositories @ ..] = [dir.run(id), dir.repository(id), dir.checkpoints(id)]
+        .map(|it| relative(&it, dir).to_owned());
+    let objects = repositories.each_ref().map(|repository| repository.join("objects"));
     let is_passing = |path: &Path| {
         path.strip_prefix(&root).is_ok_and(|path| [SPOOLS, TEMPORARY].contains(&kind_of(path)))
     };
     // In this order no branch is ahead of its checkout, and neither names an object that is missing.
-    packer.add_tree(dir.path(), &repository, &|path| path != objects)?;
-    packer.add_tree(dir.path(), &root, &|path| path != repository && !is_passing(path))?;
-    packer.add_tree(dir.path(), &objects, &|_| true)
+    for (repository, objects) in repositories.iter().zip(&objects) {
+        packer.add_tree(dir.path(), repository, &|path| path != objects)?;
+    }
+    packer.add_tree(dir.path(), &root, &|path| {
+        repositories.iter().all(|it| it != path) && !is_passing(path)
+    })?;
+    objects.iter().try_for_each(|objects| packer.add_tree(dir.path(), objects, &|_| true))
 }
 
 /// All that is neither copied already, nor of this host or this process, nor can be installed again.

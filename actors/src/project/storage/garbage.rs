@@ -38,7 +38,7 @@ struct Outcome {
     at: Option<Timestamp>,
 }
 
-pub async fn collect(tree: Tree, _: Call, input: CollectGarbage) -> Result<Collected, Fault> {
+pub async fn collect(tree: Tree, call: Call, input: CollectGarbage) -> Result<Collected, Fault> {
     let age = input.older_than_seconds.map_or(USUAL_DAYS * DAY, Duration::from_secs);
     let audit_age =
         input.audit_older_than_seconds.map_or(USUAL_AUDIT_DAYS * DAY, Duration::from_secs);
@@ -63,7 +63,11 @@ pub async fn collect(tree: Tree, _: Call, input: CollectGarbage) -> Result<Colle
 
             let read = journal.clone();
             let old = blocking(move || {
-                Ok::<_, Fault>((old_outcomes(&read, safe_age)?, old_audit(&read, audit_age)?))
+                let cutoff =
+                    Timestamp(Timestamp::now().0.saturating_sub(safe_age.as_millis() as u64));
+                let outcomes =
+                    [old_outcomes(&read, safe_age)?, call.funnel().entries_settled_before(cutoff)?];
+                Ok::<_, Fault>((outcomes.concat(), old_audit(&read, audit_age)?))
             });
             let (keys, (count, through)) = old.await?;
             if !preview {

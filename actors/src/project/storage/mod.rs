@@ -19,6 +19,7 @@ use sar_protocols::{Fault, OrFault, RunId};
 use sar_runtime::funnel::{Capability, OPERATE};
 use tokio::sync::watch;
 
+pub use self::brake::Space;
 pub(crate) use self::{
     brake::Brake,
     remove::{finish_discarding, note_export},

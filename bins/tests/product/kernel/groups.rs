@@ -52,7 +52,8 @@ async fn a_group_with_a_failed_step_or_of_another_caller_cannot_be_committed() {
     for within in [&failing, &dropped, &foreign] {
         ok(host.send(within(add("a", 0))).await);
     }
-    assert!(!host.send(failing(add("a", 0))).await.ok);
+    ok(host.send(failing(shift("a", 1).keyed("k"))).await);
+    assert_eq!(code(host.send(failing(shift("a", 2).keyed("k"))).await), Code::KeyReused);
     ok(host.send(dropped(on_doc("group.abort", json!({})))).await);
     let other = host.token("other", json!({"documents": ["doc"]})).await;
 

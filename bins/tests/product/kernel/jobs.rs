@@ -40,12 +40,42 @@ async fn a_cancelled_job_stops_and_others_see_nothing_of_it() {
 }
 
 #[tokio::test]
-async fn a_job_has_only_the_rights_of_its_caller() {
+async fn a_job_has_only_the_rights_of_its_caller_and_neither_breeds_nor_keeps_a_secret() {
     let host = Host::new().await;
     let limited = host.token("limited", json!({"documents": ["doc"]})).await;
-    let job =
-        ok(host.send_as(&limited, on_doc("jobs.start", json!({"capability": "host.mail"}))).await);
+    let start = |capability| on_doc("jobs.start", json!({"capability": capability}));
 
-    let ended = host.doc("jobs.status", json!({"jobId": job["jobId"], "waitMs": 80_000})).await;
-    assert_eq!((&ended["result"]["error"]["code"], host.mails()), (&json!("permission_denied"), 0));
+    assert_eq!(code(host.send_as(&limited, start("host.mail")).await), Code::PermissionDenied);
+    for capability in ["jobs.start", "token.create", "gateway.token"] {
+        assert!(
+            host.send(start(capability)).await.error.unwrap().message.contains("cannot be a job")
+        );
+    }
+}
+
+#[tokio::test]
+async fn cancelling_a_job_withdraws_the_approval_that_it_waits_for() {
+    let host = Host::new().await;
+    let job = host.doc("jobs.start", json!({"capability": "host.launch"})).await;
+    let mut read = json!({"after": "0", "waitMs": 80_000});
+    let approval = loop {
+        let page = ok(host.call("events.read", read.clone()).await);
+        match page["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["type"] == "approval.requested")
+        {
+            Some(event) => break json!({"id": event["data"]["id"]}),
+            None => read["after"] = page["next"].clone(),
+        }
+    };
+    let job = json!({"jobId": job["jobId"], "waitMs": 80_000});
+    host.doc("jobs.cancel", job.clone()).await;
+
+    assert_eq!(host.doc("jobs.status", job).await["status"], "cancelled");
+    assert_eq!(
+        (code(host.call("approval.approve", approval).await), host.mails()),
+        (Code::ApprovalStale, 0)
+    );
 }

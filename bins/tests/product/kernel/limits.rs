@@ -115,6 +115,8 @@ async fn only_real_successful_writes_count_and_the_count_survives_a_restart() {
         .await;
     ok(host.send_as(&caller, shift("a", 1).dry()).await);
     assert!(!host.send_as(&caller, shift("nobody", 1)).await.ok);
+    define(&host, "failing", "macro", &[shift("a", 1), shift("nobody", 1)]).await;
+    assert!(!host.send_as(&caller, on_doc("failing", json!({}))).await.ok);
     ok(host.send_as(&caller, on_doc("twice", json!({}))).await);
 
     let host = host.restart().await;
@@ -138,4 +140,31 @@ async fn a_flood_of_reads_is_counted_in_full() {
         ok(host.call("audit.read", json!({"capabilityId": "runtime.*", "limit": 10_000})).await);
     let counts = page["records"].as_array().unwrap().iter().map(|it| it["count"].as_u64().unwrap());
     assert_eq!(counts.sum::<u64>(), 5000);
+}
+
+#[tokio::test]
+async fn a_revoked_token_stays_revoked_and_leaves_nothing_to_its_namesake() {
+    let host = Host::new().await;
+    let create =
+        Invocation::new("token.create", json!({"name": "first", "access": {"documents": ["doc"]}}))
+            .keyed("k");
+    ok(host.send(create.clone()).await);
+    let earlier = host.token("bot", json!({"documents": ["doc"]})).await;
+    let job = ok(host
+        .send_as(&earlier, on_doc("jobs.start", json!({"capability": "document.entities"})))
+        .await);
+    for name in ["first", "bot"] {
+        ok(host.call("token.revoke", json!({"name": name})).await);
+    }
+    let later = host.token("bot", json!({"allow": ["run.list", "approval.approve"]})).await;
+    let careful = host.token("careful", json!({"documents": ["doc"], "approval": true})).await;
+    let asked = host.send_as(&careful, add("a", 0)).await;
+
+    assert_eq!(code(host.send(create).await), Code::KeyReused);
+    for (id, input) in [
+        ("jobs.status", json!({"jobId": job["jobId"]})),
+        ("approval.approve", json!({"id": asked.approval_id})),
+    ] {
+        assert_eq!(code(host.send_as(&later, Invocation::new(id, input)).await), Code::NotFound);
+    }
 }

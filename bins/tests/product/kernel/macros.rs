@@ -123,3 +123,69 @@ async fn a_faulty_definition_is_refused_with_its_near_misses() {
     );
     assert!(refusal(json!([stats]), json!({"properties": 5})).await.contains("inputSchema"));
 }
+
+#[tokio::test]
+async fn an_approved_macro_does_only_what_was_shown() {
+    let host = Host::new().await;
+    ok(host.send(add("a", 0)).await);
+    ok(host.call("document.create", json!({"name": "junk", "pack": "records"})).await);
+    let caller = host
+        .token(
+            "careful",
+            json!({"documents": ["*"], "allow": ["*", "document.remove"], "approval": true}),
+        )
+        .await;
+    let approve = async |asked: Outcome| {
+        host.call("approval.approve", json!({"id": asked.approval_id})).await
+    };
+    // An action gives nothing in a preview, so the last step is not in that.
+    let hidden = json!({"id": "hidden", "description": "Has a hidden step.", "undo": "per-step", "steps": [
+        {"id": "stats", "capability": "runtime.checkpoint"},
+        {"id": "remove", "capability": "records.remove", "input": {"ids": ["a"]}, "when": "$steps.stats"},
+    ]});
+    host.doc("macro.define", hidden).await;
+    assert_eq!(
+        code(approve(host.send_as(&caller, on_doc("hidden", json!({}))).await).await),
+        Code::ApprovalStale
+    );
+
+    define(&host, "tidy", "macro", &[Invocation::new("document.remove", json!({"name": "junk"}))])
+        .await;
+    let asked = host.send_as(&caller, on_doc("tidy", json!({}))).await;
+    let shown = ok(host.call("approval.wait", json!({"id": asked.approval_id})).await);
+    assert_eq!(
+        shown["calls"],
+        json!([{"capabilityId": "document.remove", "input": {"name": "junk"}}])
+    );
+    host.doc("macro.remove", json!({"id": "tidy"})).await;
+    define(&host, "tidy", "macro", &[Invocation::new("document.remove", json!({"name": "doc"}))])
+        .await;
+    assert_eq!(
+        (code(approve(asked).await), host.state().await),
+        (Code::ApprovalStale, "a0".into())
+    );
+}
+
+#[tokio::test]
+async fn steps_cannot_commit_their_macro_take_its_key_or_nest_values_without_end() {
+    let host = Host::new().await;
+    ok(host.send(add("a", 0)).await);
+    define(&host, "early", "macro", &[shift("a", 1), on_doc("group.commit", json!({}))]).await;
+    define(
+        &host,
+        "keyed",
+        "macro",
+        &[on_doc("records.translate", json!({"ids": ["a"], "dx": 1, "dy": 0, "callId": "k"}))],
+    )
+    .await;
+    let schema = json!({"properties": {"v": {}}});
+    let stats = json!([{"id": "s", "capability": "runtime.stats"}]);
+    host.doc("macro.define", json!({"id": "wrap", "description": "Wraps.", "inputSchema": schema, "steps": stats, "output": [[["$input.v"]]]})).await;
+    let step = |index: usize| json!({"id": index.to_string(), "capability": "wrap", "input": {"v": if index == 0 { json!(1) } else { json!(format!("$steps.{}", index - 1)) }}});
+    host.doc("macro.define", json!({"id": "deep", "description": "Wraps again.", "steps": Vec::from_iter((0..200).map(step))})).await;
+
+    assert_eq!(code(host.send(on_doc("early", json!({}))).await), Code::MacroAborted);
+    assert!(json!(host.send(on_doc("deep", json!({}))).await).to_string().contains("100 levels"));
+    ok(host.send(on_doc("keyed", json!({})).keyed("k")).await);
+    assert_eq!(host.state().await, "a1");
+}

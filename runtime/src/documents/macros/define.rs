@@ -85,7 +85,7 @@ impl Defined {
             Capability::new(kind, &id, &description, permission, move |call, input| {
                 run(call, defined.clone(), input)
             });
-        capability.is_staged = true;
+        (capability.is_staged, capability.is_composite) = (true, true);
         capability.taking(input).previewed().described(|about| {
             about.title = title.unwrap_or(id);
             (about.category, about.on_document, about.effects) = ("macro".into(), true, effects);

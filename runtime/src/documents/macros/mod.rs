@@ -15,7 +15,7 @@ use sar_protocols::{
 use serde_json::{Value, json};
 
 pub(super) use self::define::{Defined, capabilities};
-use self::references::{is_true, resolve};
+use self::references::{Resolver, is_true};
 use super::{Document, Group, StateEngine, common::commit_staged, groups::Staging};
 use crate::funnel::Call;
 
@@ -26,21 +26,19 @@ pub(super) async fn run<E: StateEngine>(
 ) -> Result<Value, Fault> {
     let document = Document::<E>::of(call.clone()).await?;
     let outer = call.group().filter(|outer| outer.is_rehearsal || !call.is_dry_run());
-    if call.is_read() {
+    // What was approved is one diff, which only one commit can be held to.
+    let is_stepwise = defined.definition.undo != UndoMode::Macro
+        && !call.is_dry_run()
+        && call.sanction().is_none();
+    if call.is_read() || outer.is_some() || is_stepwise {
         return steps(&call, &defined, input, call.group()).await;
-    } else if let Some(outer) = outer {
-        return steps(&call, &defined, input, Some(outer))
-            .await
-            .inspect_err(|fault| outer.spoil(fault));
-    } else if defined.definition.undo != UndoMode::Macro && !call.is_dry_run() {
-        return steps(&call, &defined, input, None).await;
     }
     // A dry run within a group goes on from a copy of what that holds.
     let start = call.group().map_or(Ok(Staging::<E>::default()), |outer| outer.staged())?;
     let own = Arc::new(Group::new(start, call.is_dry_run()));
     let committed = async {
         let output = steps(&call, &defined, input, Some(&own)).await?;
-        commit_staged(&document, own.staged()?, |_| output).await
+        commit_staged(&document, &own, |_| output).await
     };
     committed.await.map_err(|fault| match fault.code {
         // The funnel then runs it again, on the state as it is now.
@@ -61,13 +59,14 @@ async fn steps(
 ) -> Result<Value, Fault> {
     let definition = &defined.definition;
     let mut known = json!({"input": defined.with_defaults(input), "steps": {}});
+    let mut resolver = Resolver::default();
     for (index, step) in definition.steps.iter().enumerate() {
-        if step.when.as_deref().is_none_or(|when| is_true(&resolve(&when.into(), &known))) {
+        let when = step.when.as_deref().map(|when| resolver.resolve(&when.into(), &known));
+        if when.transpose()?.is_none_or(|when| is_true(&when)) {
+            let input = resolver.resolve(&step.input, &known)?;
             let invocation =
-                Invocation::new(&step.capability, resolve(&step.input, &known)).keyed(&step.id);
-            let outcome = call
-                .invoke_within(invocation, group.cloned(), group.is_none() && !call.is_read())
-                .await;
+                Invocation { id: step.capability.clone(), input, ..Invocation::default() };
+            let outcome = call.invoke_step(invocation.keyed(&step.id), group.cloned()).await;
             known["steps"][&step.id] =
                 outcome.into_result().map_err(|fault| aborted(call, step, fault))?;
         }
@@ -75,12 +74,14 @@ async fn steps(
     }
     Ok(match &definition.output {
         Value::Null => known["steps"].take(),
-        mapping => resolve(mapping, &known),
+        mapping => resolver.resolve(mapping, &known)?,
     })
 }
 
 fn aborted(call: &Call, step: &MacroStep, cause: Fault) -> Fault {
-    if cause.is_passing() || matches!(cause.code, Code::Aborted | Code::InterleavedWrite) {
+    if cause.is_passing()
+        || matches!(cause.code, Code::Aborted | Code::InterleavedWrite | Code::ApprovalStale)
+    {
         return cause;
     }
     let place = format!("steps.{}", step.id);

@@ -1,19 +1,57 @@
 //! `$input.path` and `$steps.id.path` in a macro's values.
 
+use sar_protocols::Fault;
 use serde_json::Value;
 
-/// `known` holds `input` and `steps`. What is not there is null, which an input takes as absent.
-pub fn resolve(template: &Value, known: &Value) -> Value {
-    match template {
-        Value::String(text) => match reference(text) {
-            Some(path) => follow(known, &path.split('.').collect::<Vec<_>>()),
-            None => text.strip_prefix('$').unwrap_or(text).into(),
-        },
-        Value::Array(items) => items.iter().map(|item| resolve(item, known)).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(key, it)| (key.clone(), resolve(it, known))).collect()
+const MAX_DEPTH: usize = 100;
+/// Of all that one run of a macro copies from step to step.
+const MAX_BYTES: usize = 256 << 20;
+
+/// It keeps count, since steps that each wrap or double their input would outgrow stack and memory.
+#[derive(Default)]
+pub struct Resolver {
+    copied_bytes: usize,
+}
+
+impl Resolver {
+    /// `known` holds `input` and `steps`. What is not there is null, which an input takes as absent.
+    pub fn resolve(&mut self, template: &Value, known: &Value) -> Result<Value, Fault> {
+        self.fill(template, known, 0)
+    }
+
+    fn fill(&mut self, template: &Value, known: &Value, depth: usize) -> Result<Value, Fault> {
+        match template {
+            Value::String(text) if let Some(path) = reference(text) => {
+                let found = follow(known, &path.split('.').collect::<Vec<_>>());
+                self.count(&found, depth).map(|()| found)
+            }
+            Value::String(text) => Ok(text.strip_prefix('$').unwrap_or(text).into()),
+            Value::Array(items) => {
+                items.iter().map(|item| self.fill(item, known, depth + 1)).collect()
+            }
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, it)| Ok((key.clone(), self.fill(it, known, depth + 1)?)))
+                .collect(),
+            plain => Ok(plain.clone()),
         }
-        plain => plain.clone(),
+    }
+
+    fn count(&mut self, value: &Value, depth: usize) -> Result<(), Fault> {
+        self.copied_bytes += size_of::<Value>() + value.as_str().map_or(0, str::len);
+        if depth > MAX_DEPTH || self.copied_bytes > MAX_BYTES {
+            return Err(Fault::invalid(
+                format!(
+                    "the macro passes on more than {} MiB, or {MAX_DEPTH} levels",
+                    MAX_BYTES >> 20
+                ),
+                "Pass on less, such as a set's id in place of its members.",
+            ));
+        }
+        let fields = value.as_object().into_iter().flatten();
+        self.copied_bytes += fields.clone().map(|(key, _)| key.len()).sum::<usize>();
+        let items = value.as_array().into_iter().flatten();
+        items.chain(fields.map(|(_, it)| it)).try_for_each(|inner| self.count(inner, depth + 1))
     }
 }
 

@@ -47,8 +47,8 @@ pub fn capabilities() -> Vec<Capability> {
 
 async fn approve(call: Call, Decide { id, reason }: Decide) -> Result<Approval, Fault> {
     let funnel = call.funnel().clone();
-    let Stored { approval, call: later, .. } = funnel.stored_approval(&id)?;
-    if approval.requested_by == call.caller().id && !call.caller().is_operator() {
+    let Stored { approval, call: later, .. } = within_reach(&call, &id)?;
+    if later.caller.owner() == call.caller().owner() && !call.caller().is_operator() {
         let message = format!("{} may not approve its own call", approval.requested_by);
         return Err(Fault::new(Code::PermissionDenied, message, "Ask the operator."));
     }
@@ -58,7 +58,9 @@ async fn approve(call: Call, Decide { id, reason }: Decide) -> Result<Approval, 
         match preview.error {
             Some(fault) if fault.is_passing() => return Err(fault),
             Some(fault) => verdict = (ApprovalStatus::Stale, Some(fault.message)),
-            None if preview.diff != approval.diff => verdict = (ApprovalStatus::Stale, None),
+            None if (&preview.diff, &preview.calls) != (&approval.diff, &approval.calls) => {
+                verdict = (ApprovalStatus::Stale, None)
+            }
             None => {}
         }
     }
@@ -92,7 +94,7 @@ async fn decide(
     (status, reason): (ApprovalStatus, Option<String>),
 ) -> Result<Approval, Fault> {
     let _governing = call.funnel().0.governing.lock().await;
-    let mut stored = call.funnel().stored_approval(id)?;
+    let mut stored = within_reach(call, id)?;
     if stored.approval.status == ApprovalStatus::Pending {
         let (decided_by, decided_at) = (Some(call.caller().id.clone()), Some(Timestamp::now()));
         stored.approval = Approval { status, reason, decided_by, decided_at, ..stored.approval };
@@ -143,15 +145,11 @@ impl Funnel {
 
 async fn list(call: Call, ListApprovals { all }: ListApprovals) -> Result<Approvals, Fault> {
     let (funnel, journal) = (call.funnel(), call.funnel().journal());
-    let mut approvals: Vec<_> = match all {
-        true => journal.entries::<Stored>(APPROVALS)?.into_iter().map(|it| it.approval).collect(),
-        false => journal
-            .entries::<String>(OPEN)?
-            .iter()
-            .map(|id| funnel.approval(id))
-            .collect::<Result<_, _>>()?,
-    };
-    approvals.retain(|approval| may_see(&call, approval));
+    let open =
+        || journal.entries::<String>(OPEN)?.iter().map(|id| funnel.stored_approval(id)).collect();
+    let stored: Vec<Stored> = if all { journal.entries(APPROVALS) } else { open() }?;
+    let mut approvals: Vec<_> =
+        stored.into_iter().filter(|it| may_see(&call, it)).map(|it| it.approval).collect();
     approvals.sort_by_key(|approval| approval.requested_at);
     Ok(Approvals { approvals })
 }
@@ -160,16 +158,21 @@ async fn wait(
     call: Call,
     WaitForApproval { id, timeout_ms }: WaitForApproval,
 ) -> Result<Approval, Fault> {
-    let approval = call.funnel().approval(&id)?;
-    if !may_see(&call, &approval) {
-        return Err(not_found(&id));
-    }
+    let seen = Some(call.funnel().stored_approval(&id)?).filter(|it| may_see(&call, it));
+    let Stored { approval, .. } = seen.ok_or_else(|| not_found(&id))?;
     let settled = call.funnel().settled_approval(&approval.id);
     tokio::time::timeout(Duration::from_millis(timeout_ms), settled)
         .await
         .unwrap_or(Ok(approval.clone()))
 }
 
-fn may_see(call: &Call, approval: &Approval) -> bool {
-    call.may_oversee(&approval.requested_by, approval.document.as_deref())
+fn may_see(call: &Call, stored: &Stored) -> bool {
+    call.may_oversee(stored.call.caller.owner(), stored.approval.document.as_deref())
+}
+
+fn within_reach(call: &Call, id: &str) -> Result<Stored, Fault> {
+    let stored = call.funnel().stored_approval(id)?;
+    let is_reached =
+        stored.approval.document.iter().all(|name| call.caller().grant.reaches(name, false));
+    is_reached.then_some(stored).ok_or_else(|| not_found(id))
 }

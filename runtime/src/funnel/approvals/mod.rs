@@ -3,6 +3,8 @@
 
 mod deciding;
 
+use std::sync::Arc;
+
 use sar_protocols::{
     Code, Fault, Timestamp,
     api::{
@@ -11,10 +13,15 @@ use sar_protocols::{
     },
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(super) use self::deciding::capabilities;
-use super::{Call, Funnel, Setting, call::Target, feed::announce, later::LaterCall};
+use super::{
+    Call, Caller, Funnel, Setting,
+    call::{Shown, Target},
+    feed::announce,
+    later::LaterCall,
+};
 use crate::journal::Batch;
 
 const APPROVALS: &str = "approval/";
@@ -32,15 +39,14 @@ struct Stored {
 
 impl Stored {
     fn put(&self, event: &str, batch: &mut Batch) {
-        let Approval { id, document, run_id, requested_by, status, capability_id, .. } =
-            &self.approval;
+        let Approval { id, document, run_id, status, capability_id, .. } = &self.approval;
         batch.put(format!("{APPROVALS}{id}"), self);
         match self.approval.is_settled() {
             true => batch.remove(format!("{OPEN}{id}")),
             false => drop(batch.put(format!("{OPEN}{id}"), id)),
         }
-        let data = serde_json::json!({"id": id, "status": status, "capabilityId": capability_id});
-        announce(batch, event, requested_by, (document.clone(), run_id.clone()), data);
+        let data = json!({"id": id, "status": status, "capabilityId": capability_id});
+        announce(batch, event, self.call.caller.owner(), (document.clone(), run_id.clone()), data);
     }
 }
 
@@ -69,7 +75,7 @@ impl Funnel {
         invocation: &Invocation,
     ) -> Result<(), Fault> {
         let Some(key) = call.0.key.get() else { return Ok(()) };
-        let is_needed = !call.0.setting.is_sanctioned && is_needed(call, target)?;
+        let is_needed = call.0.setting.sanction.is_none() && is_needed(call, target)?;
         let id = hex::encode(&key.id[..8]);
         // One that was asked for stands even if the policy has been lifted since.
         let Some(Stored { approval, fingerprint, .. }) =
@@ -85,7 +91,8 @@ impl Funnel {
         let failure = approval.outcome.as_ref().and_then(|outcome| outcome.error.clone());
         match approval.status {
             ApprovalStatus::Approved => {
-                call.marks().approved = Some(approval.diff);
+                call.marks().approved =
+                    Some(Arc::new(Shown { diff: approval.diff, calls: approval.calls }));
                 failure.map_or(Ok(()), Err)
             }
             ApprovalStatus::Pending => Err(pending(call, approval)),
@@ -110,10 +117,10 @@ impl Funnel {
             document: document.clone(),
             ..invocation.clone()
         };
-        let input = without_secrets(invocation.input.clone(), target.capability.input.schema());
+        let input = target.capability.shown(invocation.input.clone());
         let later = LaterCall::new(call, invocation);
         let mut preview = later.make(self, true, &Setting::default()).await;
-        let diff = preview.diff.take();
+        let (diff, calls) = (preview.diff.take(), std::mem::take(&mut preview.calls));
         preview.into_result::<Value>()?;
         if self.journal().entries::<String>(OPEN)?.len() >= MAX_OPEN {
             let message = format!("{MAX_OPEN} approvals are pending already");
@@ -126,6 +133,7 @@ impl Funnel {
             document,
             input,
             diff,
+            calls,
             requested_by: call.caller().id.clone(),
             requested_at: Timestamp::now(),
             run_id: call.run_id().cloned(),
@@ -138,6 +146,35 @@ impl Funnel {
         stored.put("approval.requested", &mut batch);
         self.journal().commit(batch).await?;
         Ok(pending(call, stored.approval))
+    }
+
+    /// Adds to `batch` that the pending approvals which `is_meant` picks have lapsed. The caller
+    /// holds `governing`.
+    pub(super) fn withdraw_approvals(
+        &self,
+        is_meant: impl Fn(&str, &Caller) -> bool,
+        reason: &str,
+        batch: &mut Batch,
+    ) -> Result<(), Fault> {
+        for id in self.journal().entries::<String>(OPEN)? {
+            let mut stored = self.stored_approval(&id)?;
+            if stored.approval.status == ApprovalStatus::Pending
+                && is_meant(&id, &stored.call.caller)
+            {
+                (stored.approval.status, stored.approval.reason) =
+                    (ApprovalStatus::Stale, Some(reason.into()));
+                stored.put("approval.stale", batch);
+            }
+        }
+        Ok(())
+    }
+
+    /// The entries of those that were decided before `cutoff`.
+    pub(super) fn old_approvals(&self, cutoff: Timestamp) -> Result<Vec<String>, Fault> {
+        let all = self.journal().entries::<Stored>(APPROVALS)?.into_iter().map(|it| it.approval);
+        let old =
+            all.filter(|it| it.is_settled() && it.decided_at.unwrap_or(it.requested_at) < cutoff);
+        Ok(old.map(|it| format!("{APPROVALS}{}", it.id)).collect())
     }
 
     fn stored_approval(&self, id: &str) -> Result<Stored, Fault> {
@@ -153,11 +190,33 @@ impl Funnel {
     }
 }
 
-fn is_needed(
-    call: &Call,
-    Target { capability, document, group, access, .. }: &Target,
-) -> Result<bool, Fault> {
-    let is_staged = group.is_some() && capability.is_staged;
+impl Call {
+    /// A macro's step that acts outside its diff is listed in a preview, and an approval covers
+    /// only those that were listed.
+    pub(super) fn account_for_step(&self, target: &Target, input: &Value) -> Result<(), Fault> {
+        let Setting { is_step, sanction, .. } = &self.0.setting;
+        if !is_step
+            || self.is_read()
+            || target.staging().is_some()
+            || !target.is_dry_run && sanction.is_none()
+        {
+            return Ok(());
+        }
+        let step = json!({"capabilityId": self.capability_id(), "input": target.capability.shown(input.clone())});
+        if sanction.as_ref().is_some_and(|shown| !shown.calls.contains(&step)) {
+            return Err(stale(Some(&format!(
+                "it did not show this call of {}",
+                self.capability_id()
+            ))));
+        }
+        self.marks().calls.extend(target.is_dry_run.then_some(step));
+        Ok(())
+    }
+}
+
+fn is_needed(call: &Call, target: &Target) -> Result<bool, Fault> {
+    let (Target { capability, document, access, .. }, is_staged) =
+        (target, target.staging().is_some());
     match capability.about.effects.approval {
         ApprovalNeed::Always if is_staged => Err(Fault::invalid(
             format!("{} always needs approval, so it cannot be a part of a group", capability.id()),
@@ -171,15 +230,6 @@ fn is_needed(
         }
         _ => Ok(false),
     }
-}
-
-fn without_secrets(mut input: Value, schema: &Value) -> Value {
-    for (key, value) in input.as_object_mut().into_iter().flatten() {
-        if schema["properties"][key]["writeOnly"] == true && !value.is_null() {
-            *value = "(hidden)".into();
-        }
-    }
-    input
 }
 
 fn pending(call: &Call, Approval { id, diff, capability_id, .. }: Approval) -> Fault {
@@ -198,7 +248,7 @@ fn denied(Approval { capability_id, decided_by, reason, .. }: &Approval) -> Faul
 
 pub(super) fn stale(cause: Option<&str>) -> Fault {
     let cause = cause.unwrap_or("the call would now change something else than it showed");
-    let hint = "Nothing was done. Its caller can make the call anew, for a fresh approval.";
+    let hint = "Its caller can make the call anew, for a fresh approval.";
     Fault::new(Code::ApprovalStale, format!("the approval is stale: {cause}"), hint)
 }
 

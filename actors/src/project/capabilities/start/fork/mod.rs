@@ -88,7 +88,7 @@ fn recall(services: &Services, run: RunId) -> Result<StartRun, Fault> {
 }
 
 async fn search(tree: &Tree, run: &str, at: Option<u64>) -> Result<Search, Fault> {
-    let id = tree.resolve(run)?;
+    let id = tree.resolve_with_files(run)?;
     let spec: Arc<RunSpec> = tree.inspect(id, |run, _| run.spec.clone()).await?;
     if spec.git.is_none() && !spec.has_checkpoints {
         return Err(Fault::new(
