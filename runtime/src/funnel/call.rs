@@ -160,6 +160,12 @@ impl Call {
         Ok(())
     }
 
+    /// For a call that finds its change made, as after a crash, and has only to note that. What it
+    /// then edits is not compared with the diff that was approved.
+    pub fn propose_nothing_new(&self) {
+        self.marks().has_proposed = true;
+    }
+
     pub fn service<T: Any + Send + Sync>(&self, name: &str) -> Result<Arc<T>, Fault> {
         let service = self.0.funnel.0.services.get(name).cloned();
         service.and_then(|it| it.downcast().ok()).ok_or_else(|| self.lacks_service(name))
