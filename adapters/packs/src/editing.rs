@@ -69,13 +69,15 @@ pub fn capabilities<E: Searchable>(
         Capability::edit(
             &format!("{noun}.setProps"),
             &format!("Sets or takes away properties of {noun}. Their other properties stay."),
-            set_props::<E>,
+            |view: &View<E>, input| {
+                set_props(view, input).map(|(output, diff)| (output, diff.into()))
+            },
         )
         .tagged(&["edit", "properties", "attributes", "update"]),
         Capability::edit(
             &format!("{noun}.remove"),
             &format!("Deletes the chosen {noun}."),
-            remove::<E>,
+            |view: &View<E>, input| remove(view, input).map(|(output, diff)| (output, diff.into())),
         )
         .tagged(&["edit", "delete"]),
         Capability::annotate(

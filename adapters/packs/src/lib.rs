@@ -3,6 +3,7 @@
 mod composite;
 mod editing;
 pub mod entities;
+pub mod features;
 mod props;
 pub mod records;
 mod search;
@@ -22,7 +23,7 @@ pub mod __composite {
 }
 
 pub fn standard() -> Vec<Pack> {
-    vec![records::pack()]
+    vec![records::pack(), features::pack()]
 }
 
 /// A capability's input, which refuses unknown keys.

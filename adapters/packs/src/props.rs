@@ -33,13 +33,6 @@ input! {
 }
 
 impl Props {
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let too_deep = self.0.iter().find(|(_, value)| is_deeper(value, MAX_DEPTH));
-        too_deep.map_or(Ok(()), |(key, _)| {
-            Err(format!("has `{}` nested more than {MAX_DEPTH} deep", clip(key, 80)))
-        })
-    }
-
     pub(crate) fn value(&self, key: &str) -> &Value {
         self.0.get(key).unwrap_or(&Value::Null)
     }
@@ -90,6 +83,13 @@ impl Condition {
             },
         }
     }
+}
+
+pub(crate) fn check_depth(members: &Map<String, Value>) -> Result<(), String> {
+    let too_deep = members.iter().find(|(_, value)| is_deeper(value, MAX_DEPTH));
+    too_deep.map_or(Ok(()), |(key, _)| {
+        Err(format!("has `{}` nested more than {MAX_DEPTH} deep", clip(key, 80)))
+    })
 }
 
 pub(crate) fn same(a: &Value, b: &Value) -> bool {

@@ -15,6 +15,7 @@ use crate::{
     editing::{self, Counted, Created, Planned, change_each, create},
     entities::{Bbox, Entities, Entity, Id},
     input, output,
+    props::check_depth,
     search::{Filter, Found, Searchable, chosen, ids_of, inverted_box},
     targeted,
 };
@@ -149,7 +150,7 @@ impl Entity for Record {
 
     fn check(&self) -> Result<(), String> {
         match self.x.is_finite() && self.y.is_finite() {
-            true => self.props.check(),
+            true => check_depth(&self.props.0),
             false => Err("would lie beyond the range of numbers".into()),
         }
     }

@@ -15,7 +15,7 @@ use crate::{
 /// Entities of a document, each once and in the order of their ids.
 pub type Found<'a, E> = Vec<&'a Arc<<E as Searchable>::Item>>;
 
-pub trait Searchable: StateEngine<Diff = Diff<<Self as Searchable>::Item>> {
+pub trait Searchable: StateEngine<Diff: From<Diff<<Self as Searchable>::Item>>> {
     type Item: Entity;
 
     fn entities(&self) -> &Entities<Self::Item>;

@@ -8,6 +8,7 @@ mod devices;
 mod experiments;
 mod forges;
 mod full_disk;
+mod geo;
 mod logins;
 mod samples;
 mod systemd;

@@ -65,6 +65,10 @@ impl<T: Entity> Diff<T> {
         self.0.iter()
     }
 
+    pub fn edit_of(&self, id: &str) -> Option<&Edit<T>> {
+        self.0.get(id)
+    }
+
     fn insert(&mut self, id: Id, edit: Edit<T>) -> Result<(), Fault> {
         self.0.insert(id.clone(), edit).map_or(Ok(()), |_| {
             let message = format!("the id `{}` is given twice", clip(&id, 80));

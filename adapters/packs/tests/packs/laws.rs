@@ -5,14 +5,14 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
-use sar_packs::records::Records;
+use sar_packs::{features::Features, records::Records};
 use sar_runtime::documents::{DiffAlgebra, Pack, StateEngine};
 use serde_json::{Value, json};
 
 use crate::desk::{Desk, standard};
 
 sar_packs::composite! {
-    struct Site, SiteDiff { wells: Records, parcels: Records }
+    struct Site, SiteDiff { wells: Records, parcels: Features }
 }
 
 /// For some of a few ids, what each is to become: a variant, or nothing.
@@ -24,6 +24,16 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 
 fn record(id: &str, variant: u8) -> Value {
     json!({"id": id, "x": f64::from(variant) * 0.1, "y": 2.0, "props": {"odd": variant % 2 == 1}})
+}
+
+fn feature(id: &str, variant: u8) -> Value {
+    let geometry = match variant {
+        0 => Value::Null,
+        1 => json!({"type": "Point", "coordinates": [0.1, 2.0, 30.0]}),
+        2 => json!({"type": "LineString", "coordinates": [[0.0, 0.0], [1.0, 1.0]], "note": 1}),
+        _ => json!({"type": "Polygon", "coordinates": [[[0, 0], [4, 0], [0, 3], [0, 0]]]}),
+    };
+    json!({"id": id, "geometry": geometry, "props": {"odd": variant % 2 == 1}})
 }
 
 fn lists(
@@ -99,12 +109,17 @@ proptest! {
     }
 
     #[test]
+    fn features_obey_the_laws(steps in steps()) {
+        obeys_the_laws::<Features>(&steps, |engine, step| lists(engine, step, feature));
+    }
+
+    #[test]
     fn a_composite_obeys_the_laws(steps in steps()) {
         obeys_the_laws::<Site>(&steps, |site, step| {
             let (wells, parcels) = step.split_at(step.len() / 2);
             json!([
                 {"layer": "wells", "diff": lists(&site.wells, wells, record)},
-                {"layer": "parcels", "diff": lists(&site.parcels, parcels, record)},
+                {"layer": "parcels", "diff": lists(&site.parcels, parcels, feature)},
             ])
         });
     }
@@ -116,7 +131,7 @@ async fn a_composite_changes_all_its_layers_or_none_and_undoes_them_as_one() {
     parts.packs.push(Pack::new::<Site>("site", []));
     let desk = Desk::with(parts, "site", json!({})).await;
     let adding = |layer, entity| json!({"layer": layer, "diff": {"added": [entity]}});
-    let parcel = adding("parcels", record("a/1", 1));
+    let parcel = adding("parcels", feature("a/1", 1));
     desk.call("document.apply", json!({"diff": [adding("wells", record("a", 0)), parcel]})).await;
     assert_eq!(desk.get("wells/a").await, record("a", 0));
     assert_eq!(desk.get("parcels/a/1").await["id"], "a/1");

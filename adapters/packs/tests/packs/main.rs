@@ -2,5 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod desk;
+mod geo;
+mod geojson;
 mod laws;
 mod records;
+mod samples;
+mod source;
