@@ -1,6 +1,7 @@
 //! What callers send and get back.
 
 pub mod account;
+pub mod catalog;
 pub mod control;
 pub mod delivery;
 mod doctor;
@@ -15,13 +16,14 @@ pub mod groups;
 mod inbox;
 mod notification;
 mod overview;
+pub mod mounts;
 mod run;
 mod spending;
 pub mod storage;
 mod trace;
 
-pub use self::{doctor::*, fork::*, notification::*, overview::*};
-pub use self::{funnel::*, gateway::*, inbox::*, run::*, spending::*, trace::*};
+pub use self::{fork::*, notification::*, overview::*};
+pub use self::{doctor::*, funnel::*, gateway::*, inbox::*, run::*, spending::*, trace::*};
 
 /// Text that is handed around often and changed never.
 pub type Text = std::sync::Arc<str>;

@@ -43,6 +43,9 @@ impl Funnel {
             Ok(target) => self.change(&call, target, &mut invocation).boxed().await,
             Err(fault) => Err(fault),
         };
+        if let Err(fault) = &result {
+            self.0.errors.note(&call, fault);
+        }
         // A write's audit record is in its receipt. Others must not cost a sync each.
         if result.is_err() || !call.marks().has_receipt {
             self.audit_eventually(&call, &invocation, result.as_ref().err().map(|it| it.code));

@@ -105,7 +105,7 @@ impl Funnel {
     }
 
     pub(super) fn unknown(&self, id: &str, known: Vec<Descriptor>) -> Fault {
-        let advice = suggest(id, known.iter().map(|it| it.id.as_str()));
+        let advice = super::search::suggest_ids(id, known);
         Fault::new(Code::CapabilityNotFound, format!("there is no capability `{id}`"), advice)
     }
 

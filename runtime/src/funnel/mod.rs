@@ -7,6 +7,8 @@ mod call;
 mod caller;
 mod capability;
 mod catalog;
+mod doctor;
+mod errors;
 mod feed;
 mod guardrails;
 mod jobs;
@@ -14,6 +16,7 @@ mod later;
 mod middleware;
 mod receipts;
 mod resources;
+mod search;
 mod tokens;
 
 use std::{any::Any, collections::BTreeMap, sync::Arc};
@@ -33,9 +36,11 @@ pub use self::{
         WRITE_DOCUMENTS,
     },
     capability::Capability,
+    doctor::{Inventory, diagnose},
     feed::Feed,
     middleware::{Middleware, Next},
     resources::Resource,
+    search::{TOOLS_PER_GOAL, select_tools},
 };
 pub(crate) use self::{
     call::Setting,
@@ -77,6 +82,7 @@ struct Inner {
     feeds: Vec<Arc<dyn Feed>>,
     authenticator: Option<Arc<dyn Authenticator>>,
     audit: audit::Audit,
+    errors: errors::Monitor,
     keys: receipts::KeyLocks,
     tallies: guardrails::Tallies,
     jobs: jobs::Running,
@@ -104,6 +110,7 @@ impl Funnel {
             feeds,
             authenticator,
             audit: Default::default(),
+            errors: Default::default(),
             keys: Default::default(),
             tallies: Default::default(),
             jobs: Default::default(),
@@ -114,11 +121,14 @@ impl Funnel {
             approvals::capabilities,
             audit::capabilities,
             catalog::capabilities,
+            doctor::capabilities,
             documents::capabilities,
+            errors::capabilities,
             feed::capabilities,
             guardrails::capabilities,
             jobs::capabilities,
             resources::capabilities,
+            search::capabilities,
             tokens::capabilities,
         ];
         own.iter()
