@@ -35,6 +35,7 @@ pub use backends::{BackendKind, Backends};
 pub use runtime::{Config, Runtime};
 pub use sar_actors::{Policy, notify::Notifier, session};
 pub use sar_client::Client;
+pub use sar_connect as connect;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
 pub use sar_runtime::{DataDir, documents, funnel, journal};

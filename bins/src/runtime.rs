@@ -6,6 +6,7 @@ use sar_actors::{
     repository::git::Git,
     session::{Harness, process::Processes},
 };
+use sar_connect::{Http, Mounted, Mounts};
 use sar_forge::StandardForges;
 use sar_gateway::Outbound;
 use sar_git::Gitoxide;
@@ -76,6 +77,7 @@ pub struct Runtime {
     funnel: Funnel,
     dir: DataDir,
     traces: Option<Traces>,
+    _mounted: Mounted,
     /// Taken by the first of `close` and `drop`.
     open: Option<(Server, DataDirLock)>,
 }
@@ -154,12 +156,15 @@ impl Runtime {
         let doctor = crate::doctor::capability(tree.clone(), dir.clone(), backends);
         parts.capabilities.extend([status, doctor, metrics.capability(&tree)]);
         parts.packs.extend(sar_packs::standard());
+        let mounts = mounts(outbound.clone());
+        mounts.add_to(&mut parts);
         let funnel = Funnel::open(journal, secrets, parts).await?;
+        let _mounted = mounts.restore(&funnel)?;
         funnel.resume()?;
         let monitoring = sar_telemetry::routes(tree.clone(), funnel.clone());
         let server = listeners
             .serve(funnel.clone(), sar_gateway::routes(tree.clone(), outbound).merge(monitoring));
-        Ok(Self { tree, funnel, dir, traces, open: Some((server, lock)) })
+        Ok(Self { tree, funnel, dir, traces, _mounted, open: Some((server, lock)) })
     }
 
     /// Calls a capability as the operator.
@@ -202,6 +207,11 @@ impl Drop for Runtime {
         self.funnel.close();
         self.tree.begin_closing();
     }
+}
+
+fn mounts(outbound: Arc<Outbound>) -> Mounts {
+    let http = Http::new(move |url, allow_local| outbound.client_for(url, allow_local).cloned());
+    Mounts::new(http, sar_process::is_allow_listed)
 }
 
 fn daemon_status(dir: &DataDir, address: Option<SocketAddr>, journal: Journal) -> Capability {

@@ -56,6 +56,12 @@ impl Shape {
         Ok(Self { generate: Value::default, schema: schema.into(), validator: validator.into() })
     }
 
+    /// Shows another program's schema and leaves the checking to that program: any object passes.
+    pub fn foreign(schema: Value) -> Self {
+        let lenient = Self::from_schema(serde_json::json!({"type": "object"}));
+        Self { schema: schema.into(), ..lenient.expect("that schema is valid") }
+    }
+
     pub fn schema(&self) -> &Value {
         self.schema.get_or_init(self.generate)
     }

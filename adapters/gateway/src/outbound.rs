@@ -15,7 +15,7 @@ use reqwest::{
     dns::{Addrs, Name, Resolve, Resolving},
 };
 use sar_actors::{settings::endpoint, traffic::Upstream};
-use sar_protocols::api::Protocol;
+use sar_protocols::{Fault, api::Protocol};
 use secrecy::ExposeSecret;
 
 use crate::translate::Trouble;
@@ -91,6 +91,11 @@ impl Outbound {
         url: &str,
         allow_local: bool,
     ) -> Result<RequestBuilder, Trouble> {
+        Ok(self.client_for(url, allow_local)?.request(method, url))
+    }
+
+    /// The client that may be used for `url`, and for nothing on another host.
+    pub fn client_for(&self, url: &str, allow_local: bool) -> Result<&Client, Fault> {
         let base = endpoint::check_url(url.split(['?', '#']).next().unwrap_or(url), allow_local)?;
         let is_proxied =
             || base.as_str().parse().is_ok_and(|uri| self.proxies.intercept(&uri).is_some());
@@ -101,7 +106,7 @@ impl Outbound {
             () => Way::Remote,
         };
         let client = self.clients[way as usize].get_or_init(|| self.build(way));
-        Ok(client.as_ref().map_err(Trouble::outage)?.request(method, url))
+        client.as_ref().map_err(Fault::unavailable)
     }
 
     fn build(&self, way: Way) -> Result<Client, String> {
@@ -142,7 +147,7 @@ async fn look_up(host: String) -> io::Result<Vec<IpAddr>> {
 
 pub fn unreachable(error: &reqwest::Error) -> Trouble {
     let causes = || std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
-    match causes().find_map(|cause| cause.downcast_ref::<sar_protocols::Fault>()) {
+    match causes().find_map(|cause| cause.downcast_ref::<Fault>()) {
         Some(refusal) => refusal.clone().into(),
         None => {
             let causes: Vec<_> = causes().map(|cause| cause.to_string()).collect();

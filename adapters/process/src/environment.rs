@@ -17,6 +17,11 @@ const OF_THE_DAEMON: &str = "USER LOGNAME SHELL DO_NOT_TRACK SSL_CERT_FILE SSL_C
 const FROM_REAL_HOME: [(&str, &str); 2] =
     [("RUSTUP_HOME", ".rustup"), ("PYTHONUSERBASE", ".local")];
 
+/// Whether a child that belongs to no run has this variable of the daemon's.
+pub fn is_allow_listed(name: &str) -> bool {
+    OF_THE_DAEMON.split(' ').any(|known| known == name) || belongs_to_a_run(name)
+}
+
 pub fn of(
     seat: &Seat,
     data_dir: &Path,

@@ -16,6 +16,7 @@ mod staging;
 mod tree;
 mod window;
 
+pub use environment::is_allow_listed;
 pub use helper::{CLIENT_NAME, Helper, KEEPER_NAME};
 pub use keeper::{can_confine, close_inherited_descriptors, keeper_main};
 pub use keepers::{KeeperOptions, Keepers};

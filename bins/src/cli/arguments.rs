@@ -88,6 +88,9 @@ pub enum Command {
     /// Manages the tokens of MCP servers
     #[command(subcommand)]
     Credential(CredentialAction),
+    /// Brings in MCP servers, manifests and documents of another SAR
+    #[command(subcommand)]
+    Mount(super::mount::MountAction),
     /// Finds, installs and tries harnesses
     #[command(subcommand)]
     Harness(HarnessAction),

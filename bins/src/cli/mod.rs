@@ -18,6 +18,7 @@ mod inspect;
 mod journal;
 mod login;
 mod manuals;
+mod mount;
 mod output;
 mod overview;
 mod probe;
@@ -94,6 +95,7 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Audit(filter) => audit::execute(context, filter).await,
         Command::Catalog { document } => call::catalog(context, document).await,
         Command::Call(arguments) => call::call(context, arguments).await,
+        Command::Mount(action) => mount::execute(context, action).await,
         Command::Mcp { server: Some(name), .. } => call::become_server(context, name).await,
         Command::Mcp { ready_file, .. } => {
             sar_client::serve_mcp(context.client_for(Entry::Mcp)?, ready_file)

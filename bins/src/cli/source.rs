@@ -84,6 +84,6 @@ fn file_in(folder: &Path) -> Result<PathBuf, Fault> {
     }
 }
 
-fn in_file(file: &Path, fault: Fault) -> Fault {
+pub fn in_file(file: &Path, fault: Fault) -> Fault {
     Fault { message: format!("{}: {fault}", file.display()), ..fault }
 }
