@@ -1,13 +1,16 @@
 //! Tools for testing SAR from outside. They panic when something is amiss.
 
 pub mod clusters;
+pub mod conformance;
 pub mod crash;
 pub mod decisions;
+pub mod eval;
 pub mod experiments;
 mod faulty_disk;
 pub mod forge;
 mod gate;
 pub mod graphs;
+mod lab;
 pub mod model;
 mod observed_git;
 pub mod processes;
@@ -19,6 +22,7 @@ use std::time::Duration;
 
 pub use faulty_disk::{DiskFault, FaultyDisk};
 pub use gate::Gate;
+pub use lab::Lab;
 pub use observed_git::observe_git;
 pub use world::{Finished, World};
 

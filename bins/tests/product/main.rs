@@ -3,6 +3,7 @@
 
 mod acp;
 mod budgets;
+mod catalog;
 mod command_line;
 mod config_file;
 mod confinement;
@@ -19,6 +20,8 @@ mod kernel;
 mod layering;
 mod monitoring;
 mod pitfalls;
+mod kits;
+mod mounts;
 mod proxy;
 mod service;
 mod steering;

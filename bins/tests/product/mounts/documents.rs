@@ -1,0 +1,49 @@
+use sar_testkit::World;
+use serde_json::{Value, json};
+
+use super::{output, refusal};
+use crate::world;
+
+/// A second daemon with the document `field`, and a first that has mounted it as `far`.
+fn two(pack: &str, (fill, mut input): (&str, Value)) -> (World, World) {
+    let (mut here, there) = (world(), world());
+    let url = there.json(&["daemon", "start"])["url"].as_str().unwrap().to_owned();
+    output(&there, "document.create", json!({"name": "field", "pack": pack}));
+    input["document"] = "field".into();
+    output(&there, fill, input);
+    let made =
+        output(&there, "token.create", json!({"name": "near", "access": {"documents": ["field"]}}));
+    here.set_env("TOKEN", made["token"].as_str().unwrap());
+    let mount = |options: &[&str]| {
+        here.sarctl(&[&["mount", "document", "far", "--url", &url], options].concat())
+    };
+    mount(&["--document", "field", "--key-env", "TOKEN"]).exits(2).says("--allow-local");
+    mount(&["--document", "field", "--key-env", "KEY", "--allow-local"])
+        .exits(1)
+        .says("valid token");
+    mount(&["--document", "feild", "--key-env", "TOKEN", "--allow-local"])
+        .says("Did you mean `field`?");
+    mount(&["--document", "field", "--key-env", "TOKEN", "--allow-local"]).exits(0);
+    here.assert_nowhere(made["token"].as_str().unwrap());
+    (here, there)
+}
+
+#[test]
+fn a_document_of_another_sar_is_a_resource_for_as_long_as_its_token_holds() {
+    let records = json!({"records": [{"id": "a", "x": 1, "y": 1}, {"id": "b", "x": 2, "y": 2}]});
+    let (here, there) = two("records", ("records.add", records));
+    let query = json!({"resource": "far", "filter": {"x": 2}});
+
+    assert_eq!(output(&here, "resource.query", query.clone())["items"][0]["id"], "b");
+    refusal(&here, "document.create", json!({"name": "far", "pack": "records"}), "conflict");
+    output(&there, "token.revoke", json!({"name": "near"}));
+    assert!(refusal(&here, "resource.query", query.clone(), "handler_error").contains("revoked"));
+
+    for world in [&there, &here] {
+        world.sarctl(&["daemon", "stop"]).exits(0);
+    }
+    here.sarctl(&["daemon", "start"]).exits(0);
+    assert_eq!(output(&here, "resource.list", json!({}))["resources"][0]["id"], "far");
+    here.sarctl(&["mount", "remove", "far"]).exits(0);
+    refusal(&here, "resource.query", query, "not_found");
+}
