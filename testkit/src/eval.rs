@@ -53,7 +53,7 @@ pub enum Step {
     Undo,
     Redo,
     #[serde(untagged)]
-    Invoke(Invocation),
+    Invoke(Box<Invocation>),
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -137,7 +137,7 @@ impl Scenario {
                 let calls = steps.iter().map(|step| match step {
                     Step::Undo => Invocation::new("history.undo", Nothing {}),
                     Step::Redo => Invocation::new("history.redo", Nothing {}),
-                    Step::Invoke(invocation) => invocation.clone(),
+                    Step::Invoke(invocation) => *invocation.clone(),
                 });
                 Ok(calls.collect())
             }

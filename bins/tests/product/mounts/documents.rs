@@ -1,3 +1,8 @@
+use sar::{
+    Code, Config, Runtime,
+    api::{CapabilityKind, Entry, Invocation},
+    funnel::{Call, Caller, Capability, OPERATE},
+};
 use sar_testkit::World;
 use serde_json::{Value, json};
 
@@ -46,4 +51,34 @@ fn a_document_of_another_sar_is_a_resource_for_as_long_as_its_token_holds() {
     assert_eq!(output(&here, "resource.list", json!({}))["resources"][0]["id"], "far");
     here.sarctl(&["mount", "remove", "far"]).exits(0);
     refusal(&here, "resource.query", query, "not_found");
+}
+
+#[tokio::test]
+async fn a_write_to_it_takes_effect_once_and_not_in_a_dry_run() {
+    let (here, there) =
+        two("records", ("records.add", json!({"records": [{"id": "a", "x": 1, "y": 1}]})));
+    here.sarctl(&["daemon", "stop"]).exits(0);
+    let push = async |call: Call, input: serde_json::Map<String, Value>| {
+        let translate = Invocation::new("records.translate", input).keyed("step");
+        call.invoke_on("far", true, translate).await.into_result::<Value>()
+    };
+    let push = Capability::new(CapabilityKind::Action, "t.push", "Moves afar.", OPERATE, push);
+    let mut config = Config::new(here.path("data"));
+    // It stores no outcome, so only the other side can keep a resend from counting twice.
+    config.parts.capabilities.push(push.repeatable().previewed());
+    let runtime = Runtime::start(config).await.unwrap();
+    let operator = Caller::operator(Entry::Program);
+    let send = async |invocation| runtime.funnel().invoke(&operator, invocation).await;
+    let push = |id: &str| Invocation::new("t.push", json!({"ids": [id], "dx": 1, "dy": 0}));
+
+    for call in [push("a").dry(), push("a").keyed("k"), push("a").keyed("k")] {
+        send(call).await.into_result::<Value>().unwrap();
+    }
+
+    let moved = output(&there, "document.get", json!({"document": "field", "ids": ["a"]}));
+    assert_eq!(moved["items"][0]["x"], 2.0);
+    assert!(send(push("absent")).await.error.unwrap().message.starts_with("far at http://"));
+    there.sarctl(&["daemon", "stop"]).exits(0);
+    assert_eq!(send(push("a")).await.error.unwrap().code, Code::HandlerError);
+    runtime.close().await;
 }
