@@ -6,7 +6,7 @@ use sar::{
 use sar_testkit::World;
 use serde_json::{Value, json};
 
-use super::{output, refusal};
+use super::{outcome, output, refusal};
 use crate::world;
 
 /// A second daemon with the document `field`, and a first that has mounted it as `far`.
@@ -81,4 +81,44 @@ async fn a_write_to_it_takes_effect_once_and_not_in_a_dry_run() {
     there.sarctl(&["daemon", "stop"]).exits(0);
     assert_eq!(send(push("a")).await.error.unwrap().code, Code::HandlerError);
     runtime.close().await;
+}
+
+#[test]
+fn features_are_checked_out_of_another_sar_and_merged_back_unless_they_conflict() {
+    let features = json!({"features": [{"id": "a", "x": 1, "y": 1}, {"id": "b", "x": 2, "y": 2}]});
+    let (here, there) = two("geo", ("features.add", features));
+    output(&here, "document.create", json!({"name": "draft", "pack": "geo"}));
+    let set = |world, document: &str, props: Value| {
+        output(
+            world,
+            "features.setProps",
+            json!({"document": document, "ids": ["a"], "props": props}),
+        )
+    };
+    let commit = || {
+        let waiting = outcome(&here, "source.commit", json!({"document": "draft"}));
+        assert_eq!(waiting["error"]["code"], "approval_required", "{waiting}");
+        output(&here, "approval.approve", json!({"id": waiting["approvalId"]}))["outcome"].take()
+    };
+    let theirs =
+        || output(&there, "document.entities", json!({"document": "field"}))["items"].take();
+
+    let copied = output(&here, "source.checkout", json!({"document": "draft", "resource": "far"}));
+    set(&here, "draft", json!({"depth": 12}));
+    output(&here, "features.remove", json!({"document": "draft", "ids": ["b"]}));
+    set(&there, "field", json!({"owner": "them"}));
+    let merged = commit();
+
+    assert_eq!(
+        (&copied["count"], &merged["output"]["status"]),
+        (&json!(2), &json!("committed")),
+        "{merged}"
+    );
+    let after = theirs();
+    let [a] = &after.as_array().unwrap()[..] else { panic!("{after}") };
+    assert_eq!(a["props"], json!({"depth": 12, "owner": "them"}));
+    set(&here, "draft", json!({"depth": 13}));
+    set(&there, "field", json!({"depth": 14}));
+    assert_eq!(commit()["output"]["status"], "conflict");
+    assert_eq!(theirs()[0]["props"]["depth"], 14);
 }
