@@ -35,7 +35,13 @@ impl Resource for Remote {
     }
 
     async fn query(&self, query: Query) -> Result<Items, Fault> {
-        self.invoke(Invocation::new("document.entities", query)).await.into_result()
+        let read = self.invoke(Invocation::new("document.entities", query)).await;
+        read.into_result().map_err(|fault| match fault.code {
+            Code::OutcomeUnknown => {
+                Fault::new(Code::HandlerError, fault.message, "Try again, or ask for less at once.")
+            }
+            _ => fault,
+        })
     }
 
     async fn invoke(&self, invocation: Invocation) -> Outcome {

@@ -79,6 +79,8 @@ async fn a_write_to_it_takes_effect_once_and_not_in_a_dry_run() {
     assert_eq!(moved["items"][0]["x"], 2.0);
     assert!(send(push("absent")).await.error.unwrap().message.starts_with("far at http://"));
     there.sarctl(&["daemon", "stop"]).exits(0);
+    // The first may still go out on the old connection, which leaves its outcome unknown.
+    assert!(!send(push("a")).await.error.unwrap().is_passing());
     assert_eq!(send(push("a")).await.error.unwrap().code, Code::HandlerError);
     runtime.close().await;
 }
