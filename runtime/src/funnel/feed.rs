@@ -86,6 +86,8 @@ async fn read(call: Call, query: ReadFeed) -> Result<FeedPage, Fault> {
         if !page.events.is_empty() || Instant::now() > deadline + LONGEST_SCAN {
             break;
         }
+        // A revocation is audited, so it wakes this reader too.
+        call.funnel().check_current(call.caller())?;
         tokio::task::yield_now().await;
     }
     call.funnel().check_current(call.caller()).map(|()| page)
