@@ -39,6 +39,7 @@ pub use self::{
     doctor::{Inventory, diagnose},
     feed::Feed,
     middleware::{Middleware, Next},
+    receipts::mint_key,
     resources::Resource,
     search::{TOOLS_PER_GOAL, select_tools},
 };

@@ -18,6 +18,8 @@ use crate::{
     journal::{Batch, StreamId},
 };
 
+const MINTED: char = '~';
+
 pub(super) struct Key {
     pub id: [u8; 16],
     /// Of what was asked under it.
@@ -42,12 +44,15 @@ struct Receipt {
 #[derive(Default)]
 pub(super) struct KeyLocks(Mutex<HashMap<[u8; 16], Weak<tokio::sync::Mutex<()>>>>);
 
+/// A new key for a call, of the form that is cheapest to store.
+pub fn mint_key() -> String {
+    format!("{MINTED}{:011x}{}", Timestamp::now().0, crate::random_hex())
+}
+
 impl Key {
     /// Gives an invocation that has no key one.
     pub fn of(call: &Call, invocation: &mut Invocation) -> Self {
-        const MINTED: char = '~';
-        let mint = || format!("{MINTED}{:011x}{}", Timestamp::now().0, crate::random_hex());
-        let key = invocation.key.get_or_insert_with(mint);
+        let key = invocation.key.get_or_insert_with(mint_key);
         let id = digest(&[call.caller().owner(), key]);
         // Those that SAR mints lie together in the order of time, so a commit touches few pages.
         let place = key.get(..12).filter(|_| key.starts_with(MINTED)).unwrap_or_default();
