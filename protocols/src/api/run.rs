@@ -12,7 +12,7 @@ use crate::{Name, RunId, Timestamp, TurnId};
 
 input! {
     pub struct StartRun {
-        /// The workflow document, or a library of them.
+        /// The workflow document or a library of them, or the text of its JSON or YAML file.
         pub workflow: Value,
         pub preset: Option<String>,
         /// The absolute folder that the workflow's relative paths start from.

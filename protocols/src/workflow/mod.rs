@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use self::file::WorkflowFile;
 pub use self::{
-    parse::{MAX_FILE_BYTES, Syntax, parse},
+    parse::{MAX_FILE_BYTES, Syntax, parse, unless_text},
     resolved::*,
     templates::{Template, role_prompt},
 };

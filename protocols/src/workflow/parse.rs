@@ -24,6 +24,19 @@ impl Syntax {
     }
 }
 
+/// The document itself, or the one that it is the JSON or YAML text of.
+pub fn unless_text(given: Value) -> Result<Value, Fault> {
+    let Value::String(text) = given else { return Ok(given) };
+    let is_json = text.trim_start().starts_with(['{', '[']);
+    match parse(text.as_bytes(), if is_json { Syntax::Json } else { Syntax::Yaml })? {
+        Value::String(_) => Err(Fault::invalid(
+            "the workflow is neither an object nor the text of one",
+            "Send what its file holds, not the file's name.",
+        )),
+        document => Ok(document),
+    }
+}
+
 pub fn parse(bytes: &[u8], syntax: Syntax) -> Result<Value, Fault> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Fault::invalid(

@@ -47,8 +47,11 @@ async fn launch(
     // From the key, so that a resent call finds the folders that an interrupted one made.
     let id = RunId::from_bits(u128::from_be_bytes(call.key()) as u64);
     let harnesses: Vec<_> = services.ports.harnesses.keys().map(String::as_str).collect();
-    let Checked { file, mut workflow } =
-        workflow::check(input.workflow.take(), input.preset.as_deref(), &harnesses)?;
+    let Checked { file, mut workflow } = workflow::check(
+        workflow::unless_text(input.workflow.take())?,
+        input.preset.as_deref(),
+        &harnesses,
+    )?;
     let requirement = input.requirement.trim();
     if requirement.is_empty() {
         return Err(Fault::invalid("the requirement is blank", "Say what the run is to achieve."));
