@@ -20,6 +20,33 @@
 //!     })
 //! }
 //! ```
+//!
+//! [`Api`] is the same for [`Runtime::api`] and for a [`Client`] of another process. [`Tools`]
+//! hands it to a model loop of your own:
+//!
+//! ```no_run
+//! use sar::{Api, Client, Fault, Tools, api::Protocol::ChatCompletions};
+//! use serde_json::{Value, json};
+//! # async fn complete(_request: Value) -> Value { json!({}) }
+//!
+//! async fn chat(api: impl Api, task: &str) -> Result<Value, Fault> {
+//!     let tools = Tools::new(api).on("notes".to_owned());
+//!     let specs = tools.specs(ChatCompletions).await?;
+//!     let mut messages = vec![json!({"role": "user", "content": task})];
+//!     loop {
+//!         let reply = complete(json!({"messages": messages, "tools": specs})).await;
+//!         let Some(calls) = reply["tool_calls"].as_array() else { return Ok(reply) };
+//!         messages.push(reply.clone());
+//!         for call in calls {
+//!             messages.push(tools.answer(ChatCompletions, call).await);
+//!         }
+//!     }
+//! }
+//!
+//! # async fn example(token: String) -> Result<Value, Fault> {
+//! chat(Client::remote("https://sar.example.org", token)?, "Move the wells 5 east.").await
+//! # }
+//! ```
 
 mod backends;
 pub mod cli;
@@ -34,11 +61,13 @@ use std::{
 pub use backends::{BackendKind, Backends};
 pub use runtime::{Config, Runtime};
 pub use sar_actors::{Policy, notify::Notifier, session};
-pub use sar_client::Client;
 pub use sar_connect as connect;
+pub use sar_client::{Client, Patience};
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
+pub use sar_runtime::entry::{Api, CatalogQuery, Events, Handle, ToolReply, ToolSpec, Tools};
 pub use sar_runtime::{DataDir, documents, funnel, journal};
+pub use sar_server::Allowed;
 pub use sar_systemd::Systemd;
 pub use sar_telemetry::Otlp;
 

@@ -13,14 +13,15 @@ use sar_git::Gitoxide;
 use sar_process::{Helper, KeeperOptions, Keepers, KernelLocks};
 use sar_protocols::{
     Fault,
-    api::{DaemonStatus, Entry, Invocation, Nothing},
+    api::{DaemonStatus, Entry, Nothing},
 };
 use sar_runtime::{
     DataDir, DataDirLock, Secrets, blocking,
-    funnel::{Caller, Capability, Funnel, OPERATE, Parts},
+    entry::{Api, Handle},
+    funnel::{Authenticator, Caller, Capability, Funnel, OPERATE, Parts},
     journal::{Disk, Journal, RealDisk},
 };
-use sar_server::{Listeners, Server};
+use sar_server::{Allowed, Listeners, Server};
 use sar_systemd::Systemd;
 use sar_telemetry::{Metrics, Otlp, Traces};
 use serde::{Serialize, de::DeserializeOwned};
@@ -31,6 +32,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// A port for the HTTP API, beside the socket in the data directory.
     pub listen: Option<SocketAddr>,
+    /// The further host names and web pages that may reach it.
+    pub allowed: Allowed,
     /// Takes over a data directory that another host has used.
     pub adopt_host: bool,
     pub policy: Policy,
@@ -56,6 +59,7 @@ impl Config {
         Self {
             data_dir: data_dir.into(),
             listen: None,
+            allowed: Allowed::default(),
             adopt_host: false,
             policy: Policy::default(),
             keepers: KeeperOptions::default(),
@@ -88,6 +92,7 @@ impl Runtime {
         let Config {
             data_dir,
             listen,
+            allowed,
             adopt_host,
             policy,
             keepers,
@@ -126,7 +131,7 @@ impl Runtime {
         let mut harnesses = standard.unwrap_or_default();
         harnesses.extend(own_harnesses);
 
-        let listeners = Listeners::bind(dir.path(), listen).await?;
+        let listeners = Listeners::bind(dir.path(), listen).await?.allowing(allowed);
         let outbound = Arc::new(Outbound::default());
         let ports = Ports {
             harnesses,
@@ -173,8 +178,17 @@ impl Runtime {
         id: &str,
         input: impl Serialize,
     ) -> Result<T, Fault> {
-        let invocation = Invocation::new(id, input);
-        self.funnel.invoke(&Caller::operator(Entry::Program), invocation).await.into_result()
+        self.api().call(id, input).await
+    }
+
+    /// The operator's.
+    pub fn api(&self) -> Handle {
+        Handle::new(self.funnel.clone(), Caller::operator(Entry::Program))
+    }
+
+    /// That of whoever holds `token`.
+    pub async fn api_for(&self, token: &str) -> Result<Handle, Fault> {
+        Ok(Handle::new(self.funnel.clone(), self.funnel.identify(token, Entry::Program).await?))
     }
 
     pub fn funnel(&self) -> &Funnel {

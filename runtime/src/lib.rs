@@ -4,6 +4,7 @@ pub mod bounded;
 mod data_dir;
 pub mod documents;
 mod durable;
+pub mod entry;
 pub mod files;
 pub mod funnel;
 pub mod journal;

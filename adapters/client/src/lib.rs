@@ -1,33 +1,38 @@
 //! A client of `sard`. It mints a key for each call and resends the call until it is answered, so a
 //! restart of the daemon neither loses nor repeats it.
 
-mod bridge;
+mod remote;
+mod socket;
 
 use std::{
-    fs, io,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
 use hyper::{Method, Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
 use sar_protocols::{
-    Code, Fault, SOCKET_FILE,
+    Code, Fault,
     api::{Descriptor, ENTRY_HEADER, Entry, Invocation, Outcome},
 };
-use sar_runtime::{DataDir, files::SocketPath, random_hex};
+use sar_runtime::{
+    DataDir,
+    entry::{Api, CatalogQuery, MAX_REQUEST_BYTES, too_large},
+    funnel::mint_key,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::{net::UnixStream, time::Instant};
+use tokio::time::Instant;
+use url::form_urlencoded;
 
-pub use bridge::serve_mcp;
+use self::{remote::Remote, socket::Socket};
 
 /// How long a call waits when the daemon dies under it, or its journal is down.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(10);
 const A_MOMENT: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const WENT_AWAY_HINT: &str =
+    "Start it with `sarctl daemon start`, and see whether the command took effect.";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
@@ -41,39 +46,65 @@ pub enum Patience {
     Endless,
 }
 
+/// It keeps its connections, and can make many calls at once.
 pub struct Client {
-    dir: DataDir,
-    /// A turn's token. Without it the operator's is read from the data directory.
-    session_token: Option<String>,
+    way: Way,
+    /// Without one, the operator's is read from the data directory.
+    token: Option<String>,
     entry: Entry,
     patience: Patience,
     has_connected: AtomicBool,
     on_long_wait: fn(&Fault),
 }
 
+enum Way {
+    Socket(Socket),
+    Remote(Remote),
+}
+
+/// Why a request got no answer.
+enum Miss {
+    /// No daemon took it.
+    Absent(Fault),
+    /// One did, and went away.
+    Cut,
+    Refused(Fault),
+}
+
+impl From<Fault> for Miss {
+    fn from(fault: Fault) -> Self {
+        Self::Refused(fault)
+    }
+}
+
 impl Client {
     pub fn operator(dir: DataDir, entry: Entry) -> Self {
-        Self {
-            dir,
-            session_token: None,
-            entry,
-            patience: Patience::Brief,
-            has_connected: AtomicBool::new(false),
-            on_long_wait: |_| {},
-        }
+        Self::new(Way::Socket(Socket::new(dir)), entry)
     }
 
     pub fn of_turn(dir: DataDir, token: String, entry: Entry) -> Self {
-        Self {
-            session_token: Some(token),
-            patience: Patience::Endless,
-            ..Self::operator(dir, entry)
-        }
+        Self { patience: Patience::Endless, ..Self::operator(dir, entry).with_token(token) }
+    }
+
+    /// A daemon's port, or a reverse proxy before it: `http://…` or `https://…`.
+    pub fn remote(url: &str, token: impl Into<String>) -> Result<Self, Fault> {
+        Ok(Self::new(Way::Remote(Remote::new(url, None)?), Entry::Program).with_token(token.into()))
+    }
+
+    /// The same, trusting the certificates in `pem` instead of the system's.
+    pub fn remote_trusting(url: &str, token: impl Into<String>, pem: &[u8]) -> Result<Self, Fault> {
+        Ok(Self::new(Way::Remote(Remote::new(url, Some(pem))?), Entry::Program)
+            .with_token(token.into()))
+    }
+
+    fn new(way: Way, entry: Entry) -> Self {
+        let (patience, has_connected) = (Patience::Brief, AtomicBool::new(false));
+        Self { way, token: None, entry, patience, has_connected, on_long_wait: |_| {} }
     }
 
     /// Calls with a scoped token instead of the operator's.
     pub fn with_token(self, token: String) -> Self {
-        Self { session_token: Some(token), ..self }
+        Self { token: Some(token), ..self }
     }
 
     /// A turn's client stays endlessly patient.
@@ -94,12 +125,13 @@ impl Client {
         Self { has_connected: AtomicBool::new(true), ..self }
     }
 
+    /// [`Api::call`], for those who need no more of that trait.
     pub async fn call<T: DeserializeOwned>(
         &self,
         id: &str,
         input: impl Serialize,
     ) -> Result<T, Fault> {
-        self.invoke(id, json!(input)).await.into_result()
+        Api::call(self, id, input).await
     }
 
     pub async fn invoke(&self, id: &str, input: Value) -> Outcome {
@@ -107,24 +139,31 @@ impl Client {
     }
 
     pub async fn send(&self, mut invocation: Invocation) -> Outcome {
-        invocation.key.get_or_insert_with(random_hex);
+        invocation.key.get_or_insert_with(mint_key);
         let body = json!(invocation).to_string();
-        let outcome = self
-            .persist(Method::POST, "/v1/invoke", body.into(), |outcome: &Outcome| {
-                outcome.error.as_ref()
-            })
-            .await;
+        let outcome = match body.len() {
+            ..=MAX_REQUEST_BYTES => {
+                self.persist(Method::POST, "/v1/invoke", body.into(), |it: &Outcome| {
+                    it.error.as_ref()
+                })
+                .await
+            }
+            _ => Err(too_large()),
+        };
         outcome.unwrap_or_else(|fault| Outcome::new(invocation.id, Err(fault)))
     }
 
-    /// What may be called now.
-    pub async fn catalog(&self) -> Result<Vec<Descriptor>, Fault> {
-        self.persist(Method::GET, "/v1/catalog", Bytes::new(), |_| None).await
+    /// The OpenAPI document of this part of the catalog.
+    pub async fn openapi(&self, query: &CatalogQuery) -> Result<Value, Fault> {
+        self.get("/v1/openapi.json", query).await
     }
 
-    /// All that this caller's role may ever call.
-    pub async fn role_catalog(&self) -> Result<Vec<Descriptor>, Fault> {
-        self.persist(Method::GET, "/v1/catalog/role", Bytes::new(), |_| None).await
+    async fn get<T: DeserializeOwned>(&self, path: &str, query: &CatalogQuery) -> Result<T, Fault> {
+        let query = json!(query);
+        let fields = query.as_object().into_iter().flatten();
+        let given = fields.filter_map(|(key, value)| Some((key, value.as_str()?)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+        self.persist(Method::GET, &format!("{path}?{query}"), Bytes::new(), |_| None).await
     }
 
     async fn persist<T: DeserializeOwned>(
@@ -149,7 +188,10 @@ impl Client {
                 Patience::None => false,
                 Patience::Brief => was_there && waited < BRIEF_PATIENCE,
                 Patience::Lasting => was_there,
-                Patience::Endless => self.dir.path().exists(),
+                Patience::Endless => match &self.way {
+                    Way::Socket(socket) => socket.dir.path().exists(),
+                    Way::Remote(_) => true,
+                },
             };
             if !goes_on {
                 return answer;
@@ -171,82 +213,69 @@ impl Client {
         struct Refusal {
             error: Fault,
         }
-        let socket = self.connect().await.map_err(|error| self.absent(&error))?;
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(header::HOST, "sard")
-            .header(header::AUTHORIZATION, format!("Bearer {}", self.token()?))
-            .header(ENTRY_HEADER, self.entry.to_string())
-            .body(Full::new(body))
-            .map_err(|_| {
-                Fault::new(Code::Unauthorized, "the token is malformed", "Unset SAR_TOKEN.")
-            })?;
+        let request = || self.request(method.clone(), path, body.clone());
+        let answer = match &self.way {
+            Way::Socket(socket) => socket.exchange(request).await,
+            Way::Remote(remote) => remote.exchange(request()?).await,
+        };
+        let answer = match answer {
+            Err(Miss::Refused(fault)) => return Err(fault),
+            Err(Miss::Absent(fault)) if !self.has_connected.load(Ordering::Relaxed) => {
+                return Err(fault);
+            }
+            other => other.ok(),
+        };
         self.has_connected.store(true, Ordering::Relaxed);
-
-        let (status, body) = round_trip(socket, request)
-            .await
-            .map_err(|error| self.absent(&io::Error::other(error)))?;
+        let (status, body) = answer.ok_or_else(|| self.went_away())?;
         let parsed = match status {
             StatusCode::OK => serde_json::from_slice(&body).map(Ok),
             _ => serde_json::from_slice(&body).map(|Refusal { error }| Err(error)),
         };
         parsed.unwrap_or_else(|error| {
+            // A reverse proxy says so in its own words.
+            if matches!(status.as_u16(), 502..=504) {
+                return Err(self.went_away());
+            }
             let message = format!("cannot read sard's answer ({status}): {error}");
             Err(Fault::new(Code::HandlerError, message, "Use the same version of sarctl and sard."))
         })
     }
 
-    async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(SocketPath::new(self.dir.path(), SOCKET_FILE)?.path()).await
+    fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Request<Bytes>, Fault> {
+        let token = match (&self.token, &self.way) {
+            (None, Way::Socket(socket)) => &socket.operator_token()?,
+            (token, _) => token.as_deref().unwrap_or_default(),
+        };
+        Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::HOST, "sard")
+            .header(header::AUTHORIZATION, format!("Bearer {token}"))
+            .header(ENTRY_HEADER, self.entry.to_string())
+            .body(body)
+            .map_err(|_| {
+                Fault::new(
+                    Code::Unauthorized,
+                    "the token is malformed",
+                    "Copy it anew, or unset SAR_TOKEN.",
+                )
+            })
     }
 
-    fn token(&self) -> Result<String, Fault> {
-        let operators =
-            || fs::read_to_string(self.dir.operator_token()).map(|token| token.trim().into());
-        self.session_token.clone().map_or_else(operators, Ok).map_err(|error| {
-            let message = format!("cannot read {}: {error}", self.dir.operator_token().display());
-            Fault::new(
-                Code::Unauthorized,
-                message,
-                "Only the operator can. An Agent uses its control tools.",
-            )
-        })
-    }
-
-    fn absent(&self, error: &io::Error) -> Fault {
-        let dir = self.dir.path().display();
-        if error.kind() == io::ErrorKind::PermissionDenied {
-            Fault::new(
-                Code::Unauthorized,
-                format!("cannot reach sard in {dir}: {error}"),
-                "Act as the user who runs it.",
-            )
-        } else if self.has_connected.load(Ordering::Relaxed) {
-            let hint =
-                "Start it with `sarctl daemon start`, and see whether the command took effect.";
-            Fault::new(
-                Code::Unavailable,
-                format!("sard in {dir} went away before it answered"),
-                hint,
-            )
-        } else {
-            Fault::new(
-                Code::Unavailable,
-                format!("sard is not running in {dir}"),
-                "Start it with `sarctl daemon start`.",
-            )
+    fn went_away(&self) -> Fault {
+        match &self.way {
+            Way::Socket(socket) => socket.went_away(),
+            Way::Remote(remote) => remote.went_away(),
         }
     }
 }
 
-async fn round_trip(
-    socket: UnixStream,
-    request: Request<Full<Bytes>>,
-) -> hyper::Result<(StatusCode, Bytes)> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    tokio::spawn(connection);
-    let (parts, body) = sender.send_request(request).await?.into_parts();
-    Ok((parts.status, body.collect().await?.to_bytes()))
+impl Api for Client {
+    async fn send(&self, invocation: Invocation) -> Outcome {
+        Client::send(self, invocation).await
+    }
+
+    async fn catalog_where(&self, query: &CatalogQuery) -> Result<Vec<Descriptor>, Fault> {
+        self.get(if query.role { "/v1/catalog/role" } else { "/v1/catalog" }, query).await
+    }
 }

@@ -120,8 +120,17 @@ pub enum Command {
     },
     /// Calls a capability
     Call(super::call::CallArguments),
+    /// Prints the OpenAPI document of the HTTP API, with the capabilities that you may call
+    Openapi {
+        /// Only those of this document
+        #[arg(long, short, value_name = "NAME")]
+        document: Option<String>,
+    },
     /// Serves the catalog over MCP on stdio
     Mcp {
+        /// Only the tools of this document
+        #[arg(long, short, value_name = "NAME")]
+        document: Option<String>,
         /// Created once the tools have been listed
         #[arg(long, hide = true)]
         ready_file: Option<PathBuf>,

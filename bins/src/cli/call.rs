@@ -9,6 +9,7 @@ use sar_protocols::{
     env::TOKEN,
     workflow::{Syntax, parse},
 };
+use sar_runtime::entry::Api;
 use serde_json::Value;
 
 use super::{

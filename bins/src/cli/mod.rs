@@ -26,8 +26,10 @@ mod results;
 mod sard;
 mod sard_backends;
 mod sard_disk;
+mod sard_http;
 mod sard_traces;
 mod sard_unattended;
+mod serve;
 mod service;
 mod source;
 mod start;
@@ -97,11 +99,10 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Call(arguments) => call::call(context, arguments).await,
         Command::Mount(action) => mount::execute(context, action).await,
         Command::Mcp { server: Some(name), .. } => call::become_server(context, name).await,
-        Command::Mcp { ready_file, .. } => {
-            sar_client::serve_mcp(context.client_for(Entry::Mcp)?, ready_file)
-                .await
-                .map(|()| Exit::Done)
+        Command::Mcp { document, ready_file, .. } => {
+            serve::mcp(context, document, ready_file).await
         }
+        Command::Openapi { document } => serve::openapi(context, document).await,
         Command::Credential(action) => gateway::add_credential(context, action).await,
         Command::Harness(action) => harness::execute(context, action).await,
     }

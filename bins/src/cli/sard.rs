@@ -13,6 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sar_protocols::{Fault, OrFault};
 use sar_systemd::Systemd;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::{
     config_file::ConfigFile, output::Output, sard_backends::BackendArguments,
@@ -72,6 +73,8 @@ pub struct Sard {
     #[command(flatten)]
     unattended: UnattendedArguments,
     #[command(flatten)]
+    http: super::sard_http::HttpArguments,
+    #[command(flatten)]
     backends: BackendArguments,
     #[command(flatten)]
     traces: super::sard_traces::TraceArguments,
@@ -116,6 +119,9 @@ fn run(given: &ArgMatches, systemd: &Systemd) -> Result<(), Fault> {
         .with_writer(super::sard_disk::log)
         .with_max_level(arguments.log)
         .log_internal_errors(false)
+        .finish()
+        // It would log each MCP request.
+        .with(Targets::new().with_default(arguments.log).with_target("rmcp", tracing::Level::ERROR))
         .init();
     if arguments.check_config {
         arguments.into_config()?;
@@ -179,6 +185,7 @@ impl Sard {
         (keepers.pass_env, keepers.writable) = (self.pass_env, self.writable);
         Ok(Config {
             listen: Some(self.listen),
+            allowed: self.http.into(),
             adopt_host: self.adopt_host,
             backends: self.backends.into(),
             otlp: self.traces.receiver()?,
