@@ -11,6 +11,7 @@ mod control_tools;
 mod crashes;
 mod data_dir;
 mod disk_faults;
+mod entries;
 mod experiments;
 mod forge_logins;
 mod forges;

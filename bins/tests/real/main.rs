@@ -5,6 +5,7 @@ mod clusters;
 mod collaboration;
 mod conformance;
 mod devices;
+mod entries;
 mod experiments;
 mod forges;
 mod full_disk;
