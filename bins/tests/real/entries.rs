@@ -169,7 +169,11 @@ fn schemathesis_finds_no_server_error_or_schema_mismatch() {
     let (url, token) = with_notes(&mut world);
     let records = r#"{"records": [{"id": "0", "x": 1, "y": 2, "props": {"kind": "well"}}]}"#;
     world.json(&["call", "records.add", records, "--document", "notes"]);
-    world.write("schemathesis.toml", "[parameters]\n\"path.document\" = \"notes\"\n");
+    world.write("hooks.py", include_str!("fuzzing_hooks.py"));
+    world.write(
+        "schemathesis.toml",
+        "hooks = \"hooks\"\n[parameters]\n\"path.document\" = \"notes\"\n",
+    );
     let (description, bearer) =
         (format!("{url}/v1/openapi.json?document=notes"), format!("Authorization: Bearer {token}"));
     let checks = "not_a_server_error,status_code_conformance,content_type_conformance,\
@@ -177,19 +181,21 @@ fn schemathesis_finds_no_server_error_or_schema_mismatch() {
         allow_header_conformance,ignored_auth";
     // These wait for as long as they are asked to.
     let waiting = r"^events(OnDocument|\.read)?$";
-    let options = "--seed 8 --max-examples 10 --phases coverage,fuzzing --max-time 45 --no-shrink \
-        --suppress-health-check all --request-timeout 30 --no-color";
+    let options =
+        "--seed 8 --max-examples 10 --no-shrink --suppress-health-check all --request-timeout 30";
     let mut arguments = vec!["run", &description, "--url", &url, "-H", &bearer, "--checks", checks];
-    arguments.extend(
-        ["--exclude-operation-id-regex", waiting].into_iter().chain(options.split_whitespace()),
-    );
+    arguments
+        .extend(["--exclude-operation-id-regex", waiting].into_iter().chain(options.split(' ')));
 
-    let report = run(&world, &format!("{}/st", tool("SAR_API_CLIENTS")), &arguments).stdout;
-    println!("{report}");
+    // Bounded by counts, not by time, so every machine sends the same requests.
+    for phase in ["coverage", "fuzzing"] {
+        let program = format!("{}/st", tool("SAR_API_CLIENTS"));
+        run(&world, &program, &[&arguments[..], &["--phases", phase]].concat());
+    }
     let audit =
         world.json(&["call", "audit.read", r#"{"callerId": "token client", "limit": 10000}"#]);
     let records = audit["output"]["records"].as_array().unwrap();
-    assert!(records.iter().any(|it| it["ok"] == true), "{report}");
+    assert!(records.iter().any(|it| it["hasDiff"] == true));
     // A failed capability is a 200 too.
     assert_eq!(records.iter().find(|it| it["errorCode"] == "handler_error"), None);
 }

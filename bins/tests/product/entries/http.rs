@@ -111,6 +111,12 @@ async fn foreign_hosts_and_origins_are_refused_unless_allowed() {
         assert!(!refused.headers.contains_key("access-control-allow-origin"));
     }
 
+    let health = |host| reply(site.without_token(Method::GET, "/health").header("host", host));
+    assert_eq!(
+        (health("192.0.2.7").await.status, health("other.example.org").await.status),
+        (200, 403)
+    );
+
     assert_eq!(from(&[("origin", page)]).await.headers["access-control-allow-origin"], page);
     let asking = site.without_token(Method::OPTIONS, "/v1/invoke").header("origin", page);
     let preflight = reply(asking.header("access-control-request-headers", "authorization")).await;
