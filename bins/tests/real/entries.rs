@@ -181,17 +181,20 @@ fn schemathesis_finds_no_server_error_or_schema_mismatch() {
         allow_header_conformance,ignored_auth";
     // These wait for as long as they are asked to.
     let waiting = r"^events(OnDocument|\.read)?$";
-    let options =
-        "--seed 8 --max-examples 10 --no-shrink --suppress-health-check all --request-timeout 30";
+    let options = "--seed 8 --phases coverage,fuzzing --max-examples 10 --no-shrink \
+        --suppress-health-check all --request-timeout 60";
     let mut arguments = vec!["run", &description, "--url", &url, "-H", &bearer, "--checks", checks];
     arguments
         .extend(["--exclude-operation-id-regex", waiting].into_iter().chain(options.split(' ')));
 
-    // Bounded by counts, not by time, so every machine sends the same requests.
-    for phase in ["coverage", "fuzzing"] {
-        let program = format!("{}/st", tool("SAR_API_CLIENTS"));
-        run(&world, &program, &[&arguments[..], &["--phases", phase]].concat());
-    }
+    // Bounded by counts, not by time, so a slow machine sends the same requests and only takes longer.
+    let ran =
+        world.command(&format!("{}/st", tool("SAR_API_CLIENTS")), &arguments).output().unwrap();
+    assert!(
+        ran.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat())
+    );
     let audit =
         world.json(&["call", "audit.read", r#"{"callerId": "token client", "limit": 10000}"#]);
     let records = audit["output"]["records"].as_array().unwrap();
