@@ -10,7 +10,7 @@ use sar_protocols::{
 };
 use sar_runtime::{
     DataDir, blocking,
-    funnel::{Capability, OPERATE},
+    funnel::{Call, Capability, OPERATE},
 };
 
 use crate::{BackendKind, Backends};
@@ -21,12 +21,15 @@ pub fn capability(tree: Tree, dir: DataDir, backends: Backends) -> Capability {
         "Checks the data directory, the machine, harnesses, backends, gateways and notifications.",
         OPERATE,
         (tree, dir, backends),
-        async |(tree, dir, backends): (Tree, DataDir, Backends), _, Examine { search_path }| {
+        async |(tree, dir, backends): (Tree, DataDir, Backends),
+               call: Call,
+               Examine { search_path }| {
             let (of_tree, policy) = (tree.examine(&search_path), tree.policy().clone());
             let mut findings =
                 blocking(move || examine(&dir, &backends, &policy, search_path)).await;
             let unread = |fault| vec![Finding::of_fault("journal", Level::Error, fault)];
             findings.extend(of_tree.unwrap_or_else(unread));
+            findings.extend(call.funnel().diagnose());
             Ok::<_, Fault>(Diagnosis { findings })
         },
     )

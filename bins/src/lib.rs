@@ -61,8 +61,8 @@ use std::{
 pub use backends::{BackendKind, Backends};
 pub use runtime::{Config, Runtime};
 pub use sar_actors::{Policy, notify::Notifier, session};
-pub use sar_connect as connect;
 pub use sar_client::{Client, Patience};
+pub use sar_connect as connect;
 pub use sar_process::KeeperOptions;
 pub use sar_protocols::{Code, Fault, api, workflow};
 pub use sar_runtime::entry::{Api, CatalogQuery, Events, Handle, ToolReply, ToolSpec, Tools};

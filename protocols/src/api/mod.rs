@@ -14,16 +14,16 @@ pub mod git;
 pub mod governance;
 pub mod groups;
 mod inbox;
+pub mod mounts;
 mod notification;
 mod overview;
-pub mod mounts;
 mod run;
 mod spending;
 pub mod storage;
 mod trace;
 
-pub use self::{fork::*, notification::*, overview::*};
 pub use self::{doctor::*, funnel::*, gateway::*, inbox::*, run::*, spending::*, trace::*};
+pub use self::{fork::*, notification::*, overview::*};
 
 /// Text that is handed around often and changed never.
 pub type Text = std::sync::Arc<str>;
