@@ -51,11 +51,10 @@ output! {
     }
 }
 
+type CenterOf<E> = fn(&View<E>, Found<E>) -> Result<[f64; 2], Fault>;
+
 /// `noun` is both what the entities are called and the first part of the capabilities' ids.
-pub fn capabilities<E: Searchable>(
-    noun: &str,
-    center_of: fn(&View<E>, Found<E>) -> Result<[f64; 2], Fault>,
-) -> [Capability; 3] {
+pub fn capabilities<E: Searchable>(noun: &str, center_of: CenterOf<E>) -> [Capability; 3] {
     let focus = move |view: &View<E>, Focus { ids, target, center }| {
         let center = match (center, ids.is_some() || target.is_some()) {
             (Some(center), false) => center,

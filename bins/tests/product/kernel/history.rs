@@ -163,3 +163,18 @@ fn mistakes_name_their_cure_and_a_removed_document_leaves_nothing_to_its_namesak
         json!({"entityCount": 0, "undoDepth": 0, "redoDepth": 0, "seq": 0})
     );
 }
+
+#[test]
+fn a_geojson_file_as_windows_saves_it_comes_back_as_it_was() {
+    let world = crate::world();
+    let point = json!({"type": "Point", "coordinates": [116.391_234_567_891_23, 39.9]});
+    let feature =
+        json!({"type": "Feature", "id": 7, "properties": {"name": "北海"}, "geometry": point});
+    let collection = json!({"type": "FeatureCollection", "features": [feature]});
+    let text = format!("\u{feff}{collection:#}").replace('\n', "\r\n");
+    world.write("parks.geojson", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    world.json(&["document", "create", "city", "--pack", "geo"]);
+
+    world.sarctl(&["document", "import", "city", "parks.geojson"]).exits(0).says("Imported 1 ");
+    assert_eq!(world.sarctl(&["document", "export", "city"]).exits(0).json(), collection);
+}

@@ -52,6 +52,25 @@ fn opens_whole(format: u64) {
     }
     assert_eq!(world.turns(paused), ["a", "a", "b", "b", "main"]);
 
+    let call = |document, id, input| world.json(&["call", "-d", document, id, input, "--key", id]);
+    assert_eq!(call("wells", "jobs.list", "{}")["output"]["jobs"][0]["status"], "succeeded");
+    world.json(&["approve", world.json(&["approvals"])[0]["id"].as_str().unwrap()]);
+    assert_eq!(call("wells", "history.undo", "{}")["diff"]["modified"][0]["before"]["x"], 3.0);
+    let again = [
+        "call",
+        "-d",
+        "map",
+        "features.drawRect",
+        r#"{"a": [0, 0], "b": [1, 1]}"#,
+        "--key",
+        "stored",
+    ];
+    assert_eq!(world.json(&again)["replayed"], true);
+    assert_eq!(
+        call("map", "features.export", "{}")["output"]["features"][0]["geometry"]["type"],
+        "Polygon"
+    );
+
     assert_eq!(world.json(&["gateway", "list"])[0]["name"], "stored");
     let saved = open_journal(&world).read(StreamId(1), 0, 1).unwrap().remove(0);
     let Setting::GatewaySaved { sealed_key } = saved.event;
