@@ -19,6 +19,8 @@ use super::{
 
 /// At this distance from its middle, a chart is 1 in 1000 off.
 const CHART_METRES: f64 = 500e3;
+/// Of the distance.
+const ROUNDING: f64 = 1e-5;
 
 /// Of a valid line, to its left if the distance is positive. It may fall apart, or come to nothing.
 pub fn offset(line: &LineString, reach: Reach) -> Result<Vec<LineString>, Fault> {
@@ -61,6 +63,14 @@ fn side(line: &LineString, distance: f64) -> Vec<LineString> {
         let along = heading(index) + heading(neighbour);
         Some((along.x * piece.dx() + along.y * piece.dy()) * distance < 0.0)
     };
+    // The buffer is rounded, which would show in a parallel to round numbers.
+    let exact = |place: Coord| {
+        let mut near = tree.nearest_neighbor_iter(place.into()).take(2).flat_map(|edge| {
+            let aside = Coord { x: -heading(edge.data).y, y: heading(edge.data).x } * distance;
+            [edges[edge.data].start + aside, edges[edge.data].end + aside]
+        });
+        near.find(|it| gap(*it, place) < distance.abs() * ROUNDING).unwrap_or(place)
+    };
     let band = flat(&MultiLineString(vec![line.clone()]).into(), distance.abs());
     let mut parts = Vec::new();
     for polygon in band.orient(Direction::Default) {
@@ -71,7 +81,8 @@ fn side(line: &LineString, distance: f64) -> Vec<LineString> {
             pieces.rotate_left(start);
             for run in pieces.split(|(_, is_kept)| !is_kept).filter(|run| !run.is_empty()) {
                 let ends = run.iter().map(|(piece, _)| piece.end);
-                let mut part: Vec<Coord> = [run[0].0.start].into_iter().chain(ends).collect();
+                let mut part: Vec<Coord> =
+                    [run[0].0.start].into_iter().chain(ends).map(exact).collect();
                 if distance > 0.0 {
                     part.reverse();
                 }
