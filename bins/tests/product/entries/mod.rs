@@ -88,8 +88,10 @@ impl Site {
     }
 
     async fn scoped(&self, name: &str, access: Value) -> String {
-        let made =
-            self.operator.call("token.create", json!({"name": name, "access": access})).await;
+        let made = self
+            .operator
+            .call("token.create", json!({"name": name, "access": access, "callId": name}))
+            .await;
         made.map(|it: NewToken| it.token).unwrap()
     }
 
