@@ -7,7 +7,10 @@ fn agrees(check: &str) {
     world.start_daemon();
     let python = std::env::var("SAR_SDK_PYTHON").expect("a Python with Shapely and pyproj");
     let script = include_str!("geo_oracle.py");
-    let ran = world.command(&python, &["-c", script, check]).spawn().unwrap();
+    let ran = world
+        .command(&python, &["-c", script, check, env!("CARGO_BIN_EXE_sarctl")])
+        .spawn()
+        .unwrap();
     Finished::of(ran).exits(0).says("comparisons agree");
 }
 

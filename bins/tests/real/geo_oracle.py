@@ -1,4 +1,4 @@
-"""Makes calls through sarctl and compares with Shapely and pyproj. Its argument names the check."""
+"""Makes calls through sarctl and compares with Shapely and pyproj. Arguments: the check, and sarctl."""
 
 import json
 import math
@@ -21,7 +21,7 @@ compared = 0
 
 def call(capability, **arguments):
     ran = subprocess.run(
-        ["sarctl", "--json", "call", capability, "-"],
+        [sys.argv[2], "--json", "call", capability, "-"],
         input=json.dumps(arguments), capture_output=True, text=True,
     )
     assert ran.returncode == 0, (capability, arguments, ran.stdout, ran.stderr)
