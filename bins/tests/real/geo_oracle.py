@@ -20,11 +20,12 @@ compared = 0
 
 
 def call(capability, **arguments):
+    place = {} if capability == "document.create" else {"document": "map"}
     ran = subprocess.run(
         [sys.argv[2], "--json", "call", capability, "-"],
-        input=json.dumps(arguments), capture_output=True, text=True,
+        input=json.dumps(arguments | place), capture_output=True, text=True,
     )
-    assert ran.returncode == 0, (capability, arguments, ran.stdout, ran.stderr)
+    assert ran.returncode == 0, (capability, ran.stdout, ran.stderr, arguments)
     return json.loads(ran.stdout)["output"]
 
 
@@ -120,10 +121,10 @@ def planar_edits():
     areas = [id for id, it in shapes.items() if it.area]
     for id in list(shapes)[:6]:
         angle, it = rng.uniform(-360, 360), shapes[id]
-        [ours] = edited("features.rotate", [id], ids=[id], angle=angle)
-        near(ours.hausdorff_distance(affinity.rotate(it, angle)), 0, 1e-9, id)
-        [ours] = edited("features.scale", [id], ids=[id], factor=-1.5, factorY=0.3)
-        near(ours.hausdorff_distance(affinity.scale(it, -1.5, 0.3)), 0, 1e-9, id)
+        [ours] = edited("features.rotate", [id], ids=[id], angle=angle, origin=(1, 2))
+        near(ours.hausdorff_distance(affinity.rotate(it, angle, (1, 2))), 0, 1e-9, id)
+        [ours] = edited("features.scale", [id], ids=[id], factor=-1.5, factorY=0.3, origin=(1, 2))
+        near(ours.hausdorff_distance(affinity.scale(it, -1.5, 0.3, origin=(1, 2))), 0, 1e-9, id)
     for id, other in zip(areas, areas[1:] + areas[:1]):
         it = shapes[id]
         [ours], theirs = edited("features.merge", ids=[id, other]), it | shapes[other]
@@ -153,7 +154,7 @@ def planar_zones():
             [ours], theirs = edited("features.buffer", ids=[id], distance=distance), it.buffer(distance, 64)
             near((ours ^ theirs).area, 0, theirs.length * abs(distance) * 2e-3, "buffer", id, distance)
         for distance in (rng.uniform(0.1, 3), -rng.uniform(0.1, 3)) * (it.geom_type == "LineString"):
-            [ours], theirs = edited("features.offset", id=id, distance=distance), it.offset_curve(distance, 64)
+            [ours], theirs = edited("features.offset", id=id, distance=distance), it.offset_curve(distance, quad_segs=64)
             near(ours.hausdorff_distance(theirs), 0, abs(distance) * 0.01, "offset", id, distance)
 
 
