@@ -103,6 +103,7 @@ pub struct Run {
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub reopenings: u32,
+    pub is_fork: bool,
     pub stage: Stage,
     pub is_paused: bool,
     pub halt: Option<Halt>,
@@ -142,7 +143,7 @@ pub struct Run {
 
 impl Replayable for Run {
     type Event = Event;
-    const SNAPSHOT_VERSION: u32 = 7;
+    const SNAPSHOT_VERSION: u32 = 8;
 
     fn apply(&mut self, event: &Event, at: Timestamp) {
         self.seq += 1;
@@ -258,7 +259,10 @@ impl Replayable for Run {
                 self.add_to_history(agent, *turn, handoff)
             }
             Event::ExperimentInherited { id, entry } => self.experiments.inherit(*id, entry),
-            Event::Forked(handover) => self.take_over(handover),
+            Event::Forked(handover) => {
+                self.is_fork = true;
+                self.take_over(handover)
+            }
 
             Event::Stalled { .. } => self.is_paused = true,
             Event::Paused => self.is_paused = true,

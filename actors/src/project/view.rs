@@ -44,11 +44,6 @@ impl Run {
     pub fn need(&self) -> Option<Need> {
         let id = self.spec.id;
         let need = |reason: String, hint: String| Some(Need { reason, hint });
-        let awaited = || {
-            let turns =
-                self.open_turns.values().filter(|it| !self.agents[&it.agent].progress.is_stopping);
-            turns.filter_map(|it| Some((&it.agent, it.approvals.first_key_value()?))).next()
-        };
         match (&self.halt, &self.question) {
             (Some(halt), _) => Some(Need::to_resume(halt.reason.clone(), id)),
             (None, Some((question, _))) => Some(self.need_of_answer(question)),
@@ -63,18 +58,26 @@ impl Run {
                     format!("Remove the cause, then: sarctl sync {id} [--keep PATH]"),
                 )
             }
-            _ if let Some((agent, (approval, capability))) = awaited() => need(
-                format!("{agent} waits for approval of {capability}."),
-                format!("sarctl approvals {approval}, then: sarctl approve {approval} (or deny)"),
-            ),
+            _ if let Some(need) = self.needs_of_approval().next() => Some(need),
             _ if self.status() != Status::Paused => None,
-            _ if self.storage.is_restored => need(RESTORED.into(), format!("sarctl resume {id}")),
+            _ if self.storage.is_restored => Some(self.need_of_resuming()),
             _ if !self.is_paused && self.exhausted.is_none() => self.storage.shortage.clone(),
             _ => match &self.exhausted {
                 Some(spent) => Some(self.need_of_budget(spent)),
                 None => Some(self.need_of_resuming()),
             },
         }
+    }
+
+    pub(super) fn needs_of_approval(&self) -> impl Iterator<Item = Need> {
+        let turns =
+            self.open_turns.values().filter(|it| !self.agents[&it.agent].progress.is_stopping);
+        turns.flat_map(|turn| {
+            turn.approvals.iter().map(|(id, capability)| Need {
+                reason: format!("{} waits for approval of {capability}.", turn.agent),
+                hint: format!("sarctl approvals {id}, then: sarctl approve {id} (or deny)"),
+            })
+        })
     }
 
     pub(super) fn need_of_answer(&self, question: &str) -> Need {
@@ -88,7 +91,9 @@ impl Run {
     }
 
     pub(super) fn need_of_resuming(&self) -> Need {
-        let reason = self.stall.reason.as_deref().unwrap_or("The run is paused.").into();
+        let restored = self.storage.is_restored.then_some(RESTORED);
+        let reason =
+            restored.or(self.stall.reason.as_deref()).unwrap_or("The run is paused.").into();
         Need { reason, hint: format!("sarctl resume {}", self.spec.id) }
     }
 

@@ -59,9 +59,11 @@ impl Run {
             (WaitKind::Halt, halt),
             (WaitKind::Question, self.question.as_ref().map(|(text, _)| self.need_of_answer(text))),
             (WaitKind::Budget, self.exhausted.as_ref().map(|spent| self.need_of_budget(spent))),
-            (pause, self.is_paused.then(|| self.need_of_resuming())),
+            (pause, (self.is_paused || self.storage.is_restored).then(|| self.need_of_resuming())),
+            (WaitKind::Disk, self.storage.shortage.clone().filter(|_| self.stage == Stage::Open)),
         ];
         let mut needs = Vec::from_iter(known.into_iter().filter_map(|it| Some((it.0, it.1?))));
+        needs.extend(self.needs_of_approval().map(|need| (WaitKind::Approval, need)));
         if let Some(need) = need.filter(|need| needs.iter().all(|(_, known)| known != need)) {
             needs.insert(0, (WaitKind::User, need));
         }

@@ -62,7 +62,12 @@ impl ConfigFile {
     }
 
     /// Parses the command line again, with the file's settings for what is not `given` there.
-    pub fn complete(&mut self, mut command: Command, given: &ArgMatches) -> ArgMatches {
+    pub fn complete(
+        &mut self,
+        mut command: Command,
+        given: &ArgMatches,
+        typed: &[OsString],
+    ) -> Result<ArgMatches, clap::Error> {
         let mut words = Vec::new();
         for (key, option) in keys(&command.clone()) {
             let id = option.get_id().as_str();
@@ -81,8 +86,8 @@ impl ConfigFile {
                 Some(values) => words.extend(values.iter().map(|value| assignment(key, value))),
             }
         }
-        let mut typed = std::env::args_os();
-        command.get_matches_from(typed.next().into_iter().chain(words).chain(typed))
+        let mut typed = typed.iter().cloned();
+        command.try_get_matches_from(typed.next().into_iter().chain(words).chain(typed))
     }
 
     /// The settings that differ from their defaults, and where each comes from.
@@ -95,7 +100,9 @@ impl ConfigFile {
                 ValueSource::CommandLine => format!("--{key}"),
                 _ => return None,
             };
-            let value = join(matches.get_raw(id)?.map(|value| value.display()));
+            let value = join(
+                matches.get_raw(id)?.map(|value| without_credentials(&value.to_string_lossy())),
+            );
             let value = if option.is_hide_env_values_set() { "(hidden)".into() } else { value };
             Some([key.into(), value, format!("from {source}")])
         });
@@ -104,6 +111,17 @@ impl ConfigFile {
             None => "There is no configuration file.".into(),
         };
         format!("{verdict}\n{}", table(rows)).trim_end().into()
+    }
+}
+
+fn without_credentials(value: &str) -> String {
+    match url::Url::parse(value) {
+        Ok(url)
+            if !url.username().is_empty() || url.password().is_some() || url.query().is_some() =>
+        {
+            format!("{}{} (the rest is hidden)", url.origin().ascii_serialization(), url.path())
+        }
+        _ => value.into(),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use clap::Parser;
 use sar_client::Patience;
 use sar_protocols::{
     Code, Fault,
@@ -13,18 +12,11 @@ use tokio::time::timeout;
 use super::{
     Context, daemon,
     output::{Exit, one_line, table},
-    sard_backends::BackendArguments,
+    sard::config_for,
 };
-use crate::{Backends, doctor::examine};
+use crate::{Config, doctor::examine};
 
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// What a daemon would have that was started from here.
-#[derive(Parser)]
-struct Inherited {
-    #[command(flatten)]
-    backends: BackendArguments,
-}
 
 pub async fn execute(context: &Context) -> Result<Exit, Fault> {
     let search_path = std::env::var("PATH").ok();
@@ -38,15 +30,14 @@ pub async fn execute(context: &Context) -> Result<Exit, Fault> {
         Err(fault) => {
             let level = if fault.code == Code::Unavailable { Level::Warning } else { Level::Error };
             let mut findings = vec![Finding::of_fault("daemon", level, fault)];
-            let backends = match Inherited::try_parse_from(["sard"]) {
-                Ok(inherited) => inherited.backends.into(),
-                Err(error) => {
-                    let problem = error.to_string().lines().next().unwrap_or_default().to_owned();
-                    findings.push(Finding::new("backend", Level::Error, problem));
-                    Backends::default()
-                }
-            };
-            findings.extend(examine(&context.dir()?, &backends, &Default::default(), search_path));
+            let dir = context.dir()?;
+            let Config { backends, policy, .. } =
+                config_for(dir.path()).unwrap_or_else(|mut fault| {
+                    fault.message.extend(fault.issues.iter().map(|issue| format!("; {issue}")));
+                    findings.push(Finding::of_fault("settings", Level::Error, fault));
+                    Config::new(dir.path())
+                });
+            findings.extend(examine(&dir, &backends, &policy, search_path));
             findings
         }
     };

@@ -149,6 +149,11 @@ pub fn render_status(status: &RunStatus) -> String {
         (status.pending_messages > 0)
             .then(|| ("Messages", format!("{} waiting for Main", status.pending_messages))),
     );
+    rows.extend(
+        run.archive
+            .iter()
+            .map(|file| ("Archived", format!("{}, with the files below", file.display()))),
+    );
     rows.push(("Workspace", status.workspace.display().to_string()));
     rows.extend(
         status

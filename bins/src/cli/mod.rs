@@ -55,7 +55,14 @@ use self::{
 
 /// Runs `sarctl` with this process's arguments, and returns its exit code.
 pub fn sarctl() -> u8 {
-    let Sarctl { data_dir, json, command } = Sarctl::parse();
+    let Sarctl { data_dir, json, command } = match Sarctl::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            let fault = Fault::invalid(usage_problem(&error), "See `sarctl --help`.");
+            return Output { is_json: true }.fault(fault) as u8;
+        }
+        Err(error) => error.exit(),
+    };
     let output = Output { is_json: json };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().or_fault("start");
@@ -106,6 +113,11 @@ async fn execute(context: &Context, command: Command) -> Result<Exit, Fault> {
         Command::Credential(action) => gateway::add_credential(context, action).await,
         Command::Harness(action) => harness::execute(context, action).await,
     }
+}
+
+fn usage_problem(error: &clap::Error) -> String {
+    let text = error.to_string();
+    text.split("\n\nUsage:").next().unwrap_or_default().trim_start_matches("error: ").trim().into()
 }
 
 struct Context {

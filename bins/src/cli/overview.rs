@@ -35,6 +35,8 @@ pub async fn digest(context: &Context, since: Timestamp) -> Result<Exit, Fault> 
             format!("{title} ({}){entries}", runs.len())
         }));
         parts.extend(parts.is_empty().then(|| "No run was at work in this period.".into()));
+        let approvals = format!("Calls that wait for you ({}): sarctl approvals", digest.approvals);
+        parts.splice(..0, (digest.approvals > 0).then_some(approvals));
         parts.push(format!(
             "Since {:.19}Z: {}\nIn all, with {} earlier runs: {}",
             since.to_string(),
@@ -52,9 +54,12 @@ fn entry(run: &DigestEntry) -> String {
     lines.extend(waits.iter().flat_map(|wait| wait_lines(wait, 300)));
     lines.extend(run.verdict.iter().map(|verdict| format!("Verdict: {}", one_line(verdict, 600))));
     let result = |path: &std::path::PathBuf| one_line(&path.display().to_string(), 4096);
-    lines.extend(run.results.iter().map(|path| format!("Result: {}", result(path))));
-    if run.results.is_empty() && summary.status.is_finished() {
-        lines.push(format!("Workspace: {}", result(&run.workspace)));
+    match &summary.archive {
+        Some(archive) => lines.push(format!("Archive: {}", result(archive))),
+        None if run.results.is_empty() && summary.status.is_finished() => {
+            lines.push(format!("Workspace: {}", result(&run.workspace)))
+        }
+        None => lines.extend(run.results.iter().map(|path| format!("Result: {}", result(path)))),
     }
     lines.push(format!("Used: {} turns; {}", run.turns, run.usage));
     if run.period_usage != run.usage {

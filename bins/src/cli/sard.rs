@@ -4,7 +4,7 @@ use std::{
     io::{self, Write},
     net::SocketAddr,
     num::NonZero,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -110,10 +110,9 @@ pub fn sard() -> u8 {
 }
 
 fn run(given: &ArgMatches, systemd: &Systemd) -> Result<(), Fault> {
-    let path = |id| given.get_one::<PathBuf>(id).cloned();
-    let usual = super::data_dir(path("data_dir"))?.config();
-    let mut file = ConfigFile::read(&Sard::command(), path("config").as_deref(), &usual)?;
-    let matches = file.complete(Sard::command(), given);
+    let mut file = config_file(given)?;
+    let matches = file.complete(Sard::command(), given, &Vec::from_iter(std::env::args_os()));
+    let matches = matches.unwrap_or_else(|error| error.exit());
     let arguments = Sard::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     tracing_subscriber::fmt()
         .with_writer(super::sard_disk::log)
@@ -134,6 +133,23 @@ fn run(given: &ArgMatches, systemd: &Systemd) -> Result<(), Fault> {
     let served = runtime.block_on(serve(arguments, systemd));
     runtime.shutdown_background();
     served
+}
+
+/// What a daemon would be given that was started from here.
+pub fn config_for(dir: &Path) -> Result<Config, Fault> {
+    let typed = ["sard".into(), "--data-dir".into(), dir.into()];
+    let given = Sard::command().ignore_errors(true).get_matches_from(&typed);
+    let matches = config_file(&given)?.complete(Sard::command(), &given, &typed);
+    let arguments = matches.and_then(|matches| Sard::from_arg_matches(&matches));
+    arguments
+        .map_err(|error| Fault::invalid(super::usage_problem(&error), "Correct the variable."))?
+        .into_config()
+}
+
+fn config_file(given: &ArgMatches) -> Result<ConfigFile, Fault> {
+    let path = |id| given.get_one::<PathBuf>(id).cloned();
+    let usual = super::data_dir(path("data_dir"))?.config();
+    ConfigFile::read(&Sard::command(), path("config").as_deref(), &usual)
 }
 
 async fn serve(arguments: Sard, systemd: &Systemd) -> Result<(), Fault> {

@@ -81,14 +81,25 @@ pub async fn execute(context: &Context, command: Storage) -> Result<Exit, Fault>
             output.show(&done, |it| format!("The run's files are back in {}", it.dir.display()))
         }
         Storage::Rm { runs, force } => {
-            let (client, mut exit) = (client.await?, Exit::Done);
+            let (client, mut removed, mut faults) = (client.await?, Vec::new(), Vec::new());
             for run in runs {
                 match client.call("run.remove", RemoveRun { run, force }).await {
-                    Ok(removed) => _ = output.show(&removed, render_removed),
-                    Err(fault) => exit = output.fault(fault),
+                    Ok(one) => removed.push(one),
+                    Err(fault) => faults.push(fault),
                 }
             }
-            exit
+            // With --json, stdout holds one value: the list, or else the last error.
+            let plain = Output { is_json: false };
+            match faults.pop() {
+                None => output.show(&removed, |all| {
+                    Vec::from_iter(all.iter().map(render_removed)).join("\n")
+                }),
+                Some(last) => {
+                    removed.iter().for_each(|one| plain.note(render_removed(one)));
+                    faults.into_iter().for_each(|fault| _ = plain.fault(fault));
+                    output.fault(last)
+                }
+            }
         }
         Storage::Gc { older_than, audit_older_than, dry_run: preview } => {
             let [older_than_seconds, audit_older_than_seconds] =

@@ -101,3 +101,20 @@ fn both_programs_have_completions_and_man_pages() {
     assert!(world.lines("sard.1").concat().contains(r"worker\-slots"));
     assert!(world.lines("sarctl-service-install.1").concat().contains("watchdog"));
 }
+
+#[test]
+fn checking_shows_no_credential_and_the_doctor_reads_the_file_too() {
+    let world = crate::world();
+    let check = |header: &str| {
+        let mut sard = world.command("sard", &["--check-config"]);
+        sar_testkit::Finished::of(sard.env("SAR_OTLP_HEADER", header).spawn().unwrap())
+    };
+    world.write("data/sard.toml", "otlp-endpoint = 'http://me:hush@127.0.0.1:4318/?key=hush'");
+    for checked in [check("a=b").exits(0), check("authorization: hush").exits(2)] {
+        assert!(!format!("{checked:?}").contains("hush"), "{checked:?}");
+    }
+
+    world.write("data/sard.toml", "wroker-slots = 1");
+    world.sarctl(&["doctor"]).exits(1).says("`worker-slots`");
+    assert_eq!(world.sarctl(&["--json", "doctor", "--bogus"]).exits(2).json()["ok"], false);
+}

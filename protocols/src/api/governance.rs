@@ -214,6 +214,10 @@ impl Access {
 }
 
 impl Approval {
+    pub fn is_pending(&self) -> bool {
+        self.status == ApprovalStatus::Pending
+    }
+
     /// Nothing more will become of it.
     pub fn is_settled(&self) -> bool {
         self.outcome.is_some()

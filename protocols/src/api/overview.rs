@@ -19,6 +19,8 @@ choice! {
         Budget,
         Stall,
         Pause,
+        Disk,
+        Approval,
         /// Any other need of the user.
         User,
         Workspace,
@@ -70,6 +72,8 @@ output! {
         /// Within the period.
         pub finished: Vec<DigestEntry>,
         pub running: Vec<DigestEntry>,
+        /// How many calls wait for approval, of runs or of tokens.
+        pub approvals: usize,
         /// How many runs finished before the period.
         pub earlier: usize,
         pub period_usage: Usage,

@@ -26,7 +26,7 @@ use super::{
     feed::announce,
     later::{LaterCall, insist},
 };
-use crate::journal::Batch;
+use crate::journal::{Batch, Journal};
 
 const JOBS: &str = "job/";
 /// The ids of those that have not ended.
@@ -167,6 +167,15 @@ fn may_see(call: &Call, stored: &Stored) -> bool {
     stored.call.caller.owner() == call.caller().owner() || call.caller().is_operator()
 }
 
+pub(super) fn cancel_all(journal: &Journal, batch: &mut Batch) -> Result<(), Fault> {
+    for id in journal.entries::<String>(OPEN)? {
+        if let Some(stored) = journal.entry::<Stored>(&format!("{JOBS}{id}"))? {
+            Stored { is_cancelled: true, ..stored }.put("job.cancelling", batch);
+        }
+    }
+    Ok(())
+}
+
 fn within_job() -> Setting {
     Setting { depth: 1, ..Setting::default() }
 }
@@ -244,7 +253,12 @@ impl Funnel {
         // Granted meanwhile or not, the call now gets what has become of its approval.
         let withdrawn = insist(|| async {
             let (_governing, mut batch) = (self.0.governing.lock().await, Batch::default());
-            self.withdraw_approvals(|id, _| id == approval, "its job was cancelled", &mut batch)?;
+            super::approvals::withdraw(
+                self.journal(),
+                |it, _| it.is_pending() && it.id == *approval,
+                "its job was cancelled",
+                &mut batch,
+            )?;
             self.journal().commit(batch).await
         });
         match withdrawn.await {

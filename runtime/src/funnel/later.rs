@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Call, Caller, Funnel, Setting};
+use crate::journal::{Batch, Journal};
 
 const SEAL: &str = "later call";
 const WAIT_FOR_JOURNAL: Duration = Duration::from_millis(500);
@@ -56,6 +57,14 @@ impl LaterCall {
             Fault::new(Code::DataDirRefused, message, "Make the call again.")
         })
     }
+}
+
+/// For a restored journal. Its original may yet make these calls, so this one must not.
+pub async fn call_off_later_calls(journal: &Journal) -> Result<(), Fault> {
+    let mut batch = Batch::default();
+    super::approvals::withdraw(journal, |_, _| true, "it has come from a backup", &mut batch)?;
+    super::jobs::cancel_all(journal, &mut batch)?;
+    journal.commit(batch).await
 }
 
 /// Tries `record` until the journal takes it.

@@ -38,6 +38,7 @@ pub use self::{
     capability::Capability,
     doctor::{Inventory, diagnose},
     feed::Feed,
+    later::call_off_later_calls,
     middleware::{Middleware, Next},
     receipts::mint_key,
     resources::Resource,

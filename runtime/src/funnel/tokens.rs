@@ -162,8 +162,9 @@ async fn revoke(call: Call, Named { name }: Named) -> Result<TokenInfo, Fault> {
     };
     batch.remove(format!("{TOKENS}{name}"));
     batch.put(format!("{REVOKED}{subject}"), &true);
-    funnel.withdraw_approvals(
-        |_, caller| caller.owner() == subject,
+    super::approvals::withdraw(
+        funnel.journal(),
+        |it, caller| it.is_pending() && caller.owner() == subject,
         "its token has been revoked",
         &mut batch,
     )?;

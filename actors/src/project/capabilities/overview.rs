@@ -45,12 +45,13 @@ pub async fn why(tree: Tree, _: Call, RunRef { run }: RunRef) -> Result<Why, Fau
 /// A run that finished before the period costs only its entry in the list.
 pub async fn digest(
     tree: Tree,
-    _: Call,
+    call: Call,
     ReadDigest { since }: ReadDigest,
 ) -> Result<Digest, Fault> {
     let mut summaries = tree.summaries("")?;
     summaries.sort_by_key(|run| run.created_at);
     let (mut digest, now) = (Digest { since, ..Digest::default() }, Timestamp::now());
+    digest.approvals = call.funnel().open_approvals()?;
     let live = runs::live_runs(&tree.services.journal)?;
     for summary in summaries {
         let is_over = summary.needs_user.is_none() && live.binary_search(&summary.id).is_err();
@@ -60,6 +61,7 @@ pub async fn digest(
             continue;
         }
         let (mut entry, seq) = explain(&tree, summary.id, entry).await?;
+        entry.why.summary.archive = summary.archive;
         if summary.created_at < since {
             let journal = tree.services.journal.clone();
             entry.period_usage = blocking(move || used(&journal, summary.id, since, seq)).await?;

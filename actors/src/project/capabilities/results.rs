@@ -32,6 +32,9 @@ pub async fn export(tree: Tree, _: Call, Export { run, dir }: Export) -> Result<
             format!("{} exists already", dir.display()),
             "Name a new folder.",
         ));
+    } else if parent.starts_with(tree.services.dir.path()) {
+        let message = "the export would lie in the data directory";
+        return Err(Fault::invalid(message, "Name a folder outside it."));
     } else if parent.starts_with(&store.spec.workspace) && store.spec.git.is_none() {
         return Err(Fault::invalid(
             "the export would lie in the workspace that it copies",

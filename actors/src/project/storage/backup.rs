@@ -7,7 +7,7 @@
 use std::{collections::HashSet, path::Path, sync::Arc};
 
 use sar_protocols::{
-    FORMAT_VERSION, Fault, OrFault, RunId,
+    FORMAT_VERSION, Fault, Issue, OrFault, RunId,
     api::{
         RunSummary,
         storage::{MakeBackup, Packed},
@@ -66,9 +66,12 @@ fn pack(services: &Services, file: &Path) -> Result<Packed, Fault> {
     let writing = format!("write {}", file.display());
 
     hold.send_replace(Hold::All);
-    let (view, mut all) = (services.journal.view()?, Vec::new());
-    view.scan(runs::SUMMARIES, |_, run: RunSummary| {
-        all.extend(run.archive.is_none().then_some(run))
+    let (view, mut all, mut elsewhere) = (services.journal.view()?, Vec::new(), Vec::new());
+    view.scan(runs::SUMMARIES, |_, run: RunSummary| match &run.archive {
+        None => all.push(run),
+        Some(file) if file.starts_with(dir.path()) => {}
+        Some(file) => elsewhere
+            .push(Issue::new(file.to_string_lossy(), format!("is the archive of {}", run.id))),
     })?;
     hold.send_replace(Hold::Only(all.iter().map(|run| run.id).collect()));
     // Those go first that are waiting for it.
@@ -90,7 +93,9 @@ fn pack(services: &Services, file: &Path) -> Result<Packed, Fault> {
     drop(view);
     packer.add_file(relative(&dir.journal(), dir), &journal).or_fault(&writing)?;
     pack_rest(&mut packer, dir).or_fault(&writing)?;
-    packer.finish()
+    let mut packed = packer.finish()?;
+    packed.skipped.extend(elsewhere);
+    Ok(packed)
 }
 
 /// Without its spools, a restored run can find, and so adopt or kill, no process of its original.
@@ -115,7 +120,12 @@ fn pack_run(packer: &mut Packer, dir: &DataDir, id: RunId) -> std::io::Result<()
 fn pack_rest(packer: &mut Packer, dir: &DataDir) -> std::io::Result<()> {
     let own = [DataDir::MARKER, DataDir::LOCK, "lost+found"].map(|name| dir.path().join(name));
     let (log, others) = (dir.log(), [dir.runs(), dir.helpers(), dir.harnesses(), dir.journal()]);
-    let left_out = [&own[..], &others, &[log.with_added_extension("1"), log]].concat();
+    let left_out =
+        [&own[..], &others, &[log.with_added_extension("1"), log, dir.config()]].concat();
+    // It may be a link to a file that the next host lacks.
+    if let Ok(settings) = std::fs::read(dir.config()) {
+        packer.add_bytes(relative(&dir.config(), dir), &settings)?;
+    }
     for path in children(dir.path()) {
         let is_wanted = |path: &Path| !left_out.contains(&dir.path().join(path));
         packer.add_tree(dir.path(), relative(&path, dir), &is_wanted)?;

@@ -20,6 +20,7 @@ use sar_runtime::funnel::{Capability, OPERATE};
 use tokio::sync::watch;
 
 pub use self::brake::Space;
+pub(crate) use self::folders::relocate as relocate_files;
 pub(crate) use self::{
     brake::Brake,
     remove::{finish_discarding, note_export},

@@ -35,8 +35,17 @@ pub async fn remove(tree: Tree, call: Call, input: RemoveRun) -> Result<Removed,
         .housekeep(async move {
             let (_reserved, journal) = (tree.reserve(id).await?, &tree.services.journal);
             let removed = Removed { id, archive: tree.services.summary(id)?.archive };
-            if !input.force && removed.archive.is_none() {
-                refuse_to_lose_work(&tree, id).await?;
+            match &removed.archive {
+                _ if input.force => {}
+                None => refuse_to_lose_work(&tree, id).await?,
+                Some(file) if file.exists() => {}
+                Some(file) => {
+                    let message = format!("the archive of {id} is no longer at {}", file.display());
+                    return Err(Fault::conflict(
+                        message,
+                        "If you have it elsewhere, pass --force.",
+                    ));
+                }
             }
             let mut batch = discarding(id);
             batch.remove(runs::summary_key(id));
@@ -125,7 +134,8 @@ async fn refuse_to_lose_work(tree: &Tree, id: RunId) -> Result<(), Fault> {
 
 fn only_here(run: &Run, export: Option<Export>, dir: &DataDir) -> Vec<Issue> {
     let (spec, repository) = (&run.spec, &run.repository);
-    let is_exported = export.is_some_and(|it| it.turns == run.last_turn.0 && it.dir.exists());
+    let is_exported =
+        export.is_some_and(|it| it.turns == run.last_turn.0 && !children(&it.dir).is_empty());
     // Beyond what SAR has put there itself, or has in its records.
     let has_files = |dir: &Path, but: &str| {
         walk(dir).any(|(path, it)| it.is_file() && it.len() > 0 && path != dir.join(but))
@@ -137,7 +147,9 @@ fn only_here(run: &Run, export: Option<Export>, dir: &DataDir) -> Vec<Issue> {
         Some(git) => {
             let is_written = git.write_back.as_ref().is_some_and(|folder| folder.exists())
                 && repository.written == repository.main;
-            if repository.main.is_some() && !is_written && repository.remote.is_none() {
+            // What a fork began with may have outlived its source.
+            let has_work = repository.main.is_some() || run.is_fork;
+            if has_work && !is_written && repository.remote.is_none() {
                 issues.push(Issue::new("main", "what was merged has not been exported"));
             }
         }

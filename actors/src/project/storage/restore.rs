@@ -77,6 +77,7 @@ async fn prepare(
     Secrets::open(&dir)?;
     let journal = Journal::open(&dir.journal(), Arc::new(RealDisk))?;
     settings::relocate(&journal, |path| relocated(path, from, to)).await?;
+    sar_runtime::funnel::call_off_later_calls(&journal).await?;
 
     let all: Vec<RunSummary> = journal.entries(runs::SUMMARIES)?;
     let (data_dir, paused, outside) = (to.into(), Vec::new(), Vec::new());

@@ -54,7 +54,9 @@ fn opens_whole(format: u64) {
 
     let call = |document, id, input| world.json(&["call", "-d", document, id, input, "--key", id]);
     assert_eq!(call("wells", "jobs.list", "{}")["output"]["jobs"][0]["status"], "succeeded");
-    world.json(&["approve", world.json(&["approvals"])[0]["id"].as_str().unwrap()]);
+    // Its original could grant it too.
+    assert_eq!(world.json(&["approvals", "--all"])[0]["reason"], "it has come from a backup");
+    call("wells", "nudge", "{}");
     assert_eq!(call("wells", "history.undo", "{}")["diff"]["modified"][0]["before"]["x"], 3.0);
     let again = [
         "call",

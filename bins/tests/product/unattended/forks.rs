@@ -173,3 +173,41 @@ fn a_group_is_forked_before_or_after_and_a_seq_within_it_is_told_so() {
     world.sarctl(&["fork", &plain, "--at", "9"]).exits(2).says("--checkpoints");
     assert_eq!(world.json(&["list"]).as_array().unwrap().len(), 5);
 }
+
+#[test]
+fn a_fork_points_no_link_at_its_source_and_names_the_inputs_that_it_lacks() {
+    let world = world();
+    world.write("data.csv", "1");
+    let a = "echo '*.csv' > .gitignore; mkdir res; ln -s $PWD/res latest";
+    let source = world
+        .start_run_with(&chain(&[("a", a)], COMPLETE), &["--checkpoints", "--input", "data.csv"]);
+    world.wait(&source, 0);
+
+    let forked =
+        world.sarctl(&["--json", "fork", &source, "--at", &after(&world, &source, 1), "--detach"]);
+    let new = text(&forked.exits(0).says("lacks user_inputs/data.csv").json()["id"]);
+    let workspace = PathBuf::from(text(&world.wait(&new, 0)["workspace"]));
+    assert_eq!(fs::read_link(workspace.join("latest")).unwrap(), workspace.join("res"));
+}
+
+#[test]
+fn what_a_fork_has_inherited_is_work_to_keep_and_a_document_is_not_shared_unasked() {
+    let world = world();
+    let mut workflow = chain(&[("a", &format!("echo 1 > result; {DELIVER}"))], COMPLETE);
+    workflow["git"] = json!({"enabled": true});
+    workflow["agents"]["a"]["documents"] = json!([{"name": "wells", "pack": "records"}]);
+    let source = world.start_run(&workflow);
+    world.wait(&source, 0);
+    world
+        .sarctl(&["fork", &source, "--at", &after(&world, &source, 1)])
+        .exits(2)
+        .says("document `wells`");
+
+    let new = fork(&world, &source, 1, &["--workflow", "flow"]);
+    world.wait(&new, 0);
+    world.sarctl(&["rm", &new]).exits(1).says("has not been exported");
+    world
+        .sarctl(&["export", &new, &format!("data/runs/{new}/out")])
+        .exits(2)
+        .says("data directory");
+}

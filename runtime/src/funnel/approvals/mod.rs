@@ -22,7 +22,7 @@ use super::{
     feed::announce,
     later::LaterCall,
 };
-use crate::journal::Batch;
+use crate::journal::{Batch, Journal};
 
 const APPROVALS: &str = "approval/";
 /// The ids of those that are not settled.
@@ -60,6 +60,10 @@ impl Funnel {
                 _ => watch.changed().await,
             }
         }
+    }
+
+    pub fn open_approvals(&self) -> Result<usize, Fault> {
+        Ok(self.journal().entries::<String>(OPEN)?.len())
     }
 
     /// By its id, or a unique prefix of it.
@@ -122,7 +126,7 @@ impl Funnel {
         let mut preview = later.make(self, true, &Setting::default()).await;
         let (diff, calls) = (preview.diff.take(), std::mem::take(&mut preview.calls));
         preview.into_result::<Value>()?;
-        if self.journal().entries::<String>(OPEN)?.len() >= MAX_OPEN {
+        if self.open_approvals()? >= MAX_OPEN {
             let message = format!("{MAX_OPEN} approvals are pending already");
             return Err(Fault::conflict(message, "Wait until some are decided."));
         }
@@ -148,27 +152,6 @@ impl Funnel {
         Ok(pending(call, stored.approval))
     }
 
-    /// Adds to `batch` that the pending approvals which `is_meant` picks have lapsed. The caller
-    /// holds `governing`.
-    pub(super) fn withdraw_approvals(
-        &self,
-        is_meant: impl Fn(&str, &Caller) -> bool,
-        reason: &str,
-        batch: &mut Batch,
-    ) -> Result<(), Fault> {
-        for id in self.journal().entries::<String>(OPEN)? {
-            let mut stored = self.stored_approval(&id)?;
-            if stored.approval.status == ApprovalStatus::Pending
-                && is_meant(&id, &stored.call.caller)
-            {
-                (stored.approval.status, stored.approval.reason) =
-                    (ApprovalStatus::Stale, Some(reason.into()));
-                stored.put("approval.stale", batch);
-            }
-        }
-        Ok(())
-    }
-
     /// The entries of those that were decided before `cutoff`.
     pub(super) fn old_approvals(&self, cutoff: Timestamp) -> Result<Vec<String>, Fault> {
         let all = self.journal().entries::<Stored>(APPROVALS)?.into_iter().map(|it| it.approval);
@@ -188,6 +171,25 @@ impl Funnel {
             (None, _) => Err(not_found(id)),
         }
     }
+}
+
+/// Adds to `batch` that the open approvals which `is_meant` picks have lapsed. In a funnel that is
+/// open, the caller holds `governing`.
+pub(super) fn withdraw(
+    journal: &Journal,
+    is_meant: impl Fn(&Approval, &Caller) -> bool,
+    reason: &str,
+    batch: &mut Batch,
+) -> Result<(), Fault> {
+    for id in journal.entries::<String>(OPEN)? {
+        let stored = journal.entry::<Stored>(&format!("{APPROVALS}{id}"))?;
+        if let Some(mut stored) = stored.filter(|it| is_meant(&it.approval, &it.call.caller)) {
+            (stored.approval.status, stored.approval.reason) =
+                (ApprovalStatus::Stale, Some(reason.into()));
+            stored.put("approval.stale", batch);
+        }
+    }
+    Ok(())
 }
 
 impl Call {

@@ -140,6 +140,7 @@ async fn launch(
         environment: input.environment,
     });
     if let Some(estate) = &mut estate {
+        estate.refuse_to_share_documents()?;
         warnings.extend(estate.fit(Arc::make_mut(&mut spec), &services.dir));
         if !estate.keeps_workflow && !inputs.is_empty() {
             warnings.push("A fork has the inputs of its source, and not this workflow's.".into());

@@ -18,7 +18,7 @@ use sar_runtime::{
 use super::super::workspace::Prepared;
 use crate::{
     lease::Workspace,
-    project::{RunSpec, decide::fork::Heritage, runs},
+    project::{RunSpec, decide::fork::Heritage, runs, storage::relocate_files},
     services::Services,
 };
 
@@ -30,6 +30,22 @@ pub struct Estate {
 }
 
 impl Estate {
+    /// A document is not copied, so the fork would change its source's result.
+    pub fn refuse_to_share_documents(&self) -> Result<(), Fault> {
+        let accesses = self.source.workflow.agents.values().flat_map(|agent| &agent.accesses);
+        match accesses
+            .filter(|it| self.keeps_workflow && !it.read_only)
+            .flat_map(|it| &it.documents)
+            .next()
+        {
+            Some(name) => Err(Fault::invalid(
+                format!("the fork would write to its source's document `{name}`, as that is now"),
+                "Pass --workflow, with another document's name, or with the same one to share it.",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Makes the new run and what it inherits agree. Returns what the user should know.
     pub fn fit(&mut self, spec: &mut RunSpec, data: &DataDir) -> Option<String> {
         let (source, Heritage { handover, experiments, .. }) = (&self.source, &mut self.heritage);
@@ -97,12 +113,27 @@ impl Estate {
                 Workspace::open(&theirs)?.copy_to(&results.join(id))?;
             }
         }
+        let places =
+            [(&self.source.workspace, &spec.workspace), (&data.experiments(source), &results)];
+        for (from, to) in places {
+            [&spec.workspace, &results]
+                .iter()
+                .try_for_each(|root| relocate_files(root, from, to))
+                .or_fault(&copying)?;
+        }
         sync_filesystem(&results).or_fault(&copying)?;
+        let is_lost = |input: &&String| {
+            spec.git.is_none() && spec.workspace.join(input).symlink_metadata().is_err()
+        };
+        let lost = self.source.inputs.iter().filter(is_lost);
+        let warnings = lost
+            .map(|input| format!("The fork lacks {input}, which was ignored or deleted by then."))
+            .collect();
         let lock = services.ports.locks.try_lock(&spec.workspace, spec.id)?;
         Ok(Prepared {
             inputs: self.source.inputs.clone(),
             base: handover.commit.clone(),
-            warnings: Vec::new(),
+            warnings,
             lock: lock.ok_or_else(|| Fault::unavailable("the fork's workspace is busy"))?,
         })
     }
