@@ -69,14 +69,16 @@ pub fn capabilities<E: Searchable>(noun: &str, center_of: CenterOf<E>) -> [Capab
             &format!("{noun}.setProps"),
             &format!("Sets or takes away properties of {noun}. Their other properties stay."),
             |view: &View<E>, input| {
-                set_props(view, input).map(|(output, diff)| (output, diff.into()))
+                set_props(view, input).map(|(output, diff)| (output, E::planned(view, diff)))
             },
         )
         .tagged(&["edit", "properties", "attributes", "update"]),
         Capability::edit(
             &format!("{noun}.remove"),
             &format!("Deletes the chosen {noun}."),
-            |view: &View<E>, input| remove(view, input).map(|(output, diff)| (output, diff.into())),
+            |view: &View<E>, input| {
+                remove(view, input).map(|(output, diff)| (output, E::planned(view, diff)))
+            },
         )
         .tagged(&["edit", "delete"]),
         Capability::annotate(

@@ -20,6 +20,11 @@ pub trait Searchable: StateEngine<Diff: From<Diff<<Self as Searchable>::Item>>> 
 
     fn entities(&self) -> &Entities<Self::Item>;
 
+    /// Adds to a diff what only the document knows.
+    fn planned(_: &View<Self>, diff: impl Into<Self::Diff>) -> Self::Diff {
+        diff.into()
+    }
+
     fn props(item: &Self::Item) -> &Props;
 
     fn props_mut(item: &mut Self::Item) -> &mut Props;

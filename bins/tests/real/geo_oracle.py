@@ -183,6 +183,15 @@ def dense(it, metres):
         yield numpy.array(positions)
 
 
+def straight(it, metres):
+    """Positions along its edges as they are drawn in degrees, the short way round, for each path."""
+    for path in paths(it):
+        corners = numpy.array(path.coords)
+        corners[:, 0] = numpy.unwrap(corners[:, 0], period=360)
+        pieces = [numpy.linspace(a, b, int(GEOD.inv(*a, *b)[2] / metres) + 2) for a, b in zip(corners, corners[1:])]
+        yield numpy.concatenate([corners[:1], *pieces])
+
+
 def apart(point, lines):
     """On a chart around the point, distances from it are geodesic."""
     least = math.inf
@@ -202,18 +211,25 @@ def geodesic_reads():
         polygons = [part for part in shapely.get_parts(it) if part.geom_type == "Polygon"]
         area = sum(ring_area(part.exterior) - sum(map(ring_area, part.interiors)) for part in polygons)
         near(call("measure.area", id=id)["area"], area, area * 1e-8, id)
-    lines = {id: list(dense(it, 500)) for id, it in shapes.items()}
+    lines = {id: list(straight(it, 100)) for id, it in shapes.items()}
     for lon, lat in PLACES:
         for metres in (50e3, 3000e3):
             point = GEOD.fwd(lon, lat, rng.uniform(0, 360), metres)[:2]
             expected = sorted(apart(point, it) for it in lines.values())
             for found, distance in zip(call("spatial.nearest", point=point, k=7)["features"], expected[:7], strict=True):
-                near(found["distance"], distance, 0.01, point, found)
+                near(found["distance"], distance, 0.1, point, found)
     for _ in range(12):
         a, b = (f"{place}s{rng.randrange(6)}" for place in rng.sample(range(len(PLACES)), 2))
         corners = [(it, other) for one, other in ((a, b), (b, a)) for it in shapely.get_coordinates(shapes[one])]
         expected = min(apart(corner, lines[other]) for corner, other in corners)
-        near(call("spatial.distance", a=a, b=b)["distance"], expected, 0.05, a, b)
+        near(call("spatial.distance", a=a, b=b)["distance"], expected, 0.1, a, b)
+    # Edges so long that the geodesic lies hundreds of kilometres from them.
+    wide = Polygon([(-120, 30), (-70, 30), (-60, 55), (-120, 49)])
+    call("features.draw", features=[{"id": "wide", **mapping(wide)}])
+    edges = list(straight(wide, 200))
+    for point in [(x, y) for x in (-110, -95, -66) for y in (29, 31, 50, 53, 56)]:
+        expected = 0 if wide.intersects(Point(point)) else apart(point, edges)
+        near(call("spatial.distance", a="wide", b=point)["distance"], expected, 0.1 * bool(expected), point)
 
 
 def geodesic_zones():

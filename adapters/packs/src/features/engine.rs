@@ -12,10 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Feature, finding::Area, maths::space::Space};
+use super::{
+    Feature,
+    finding::Area,
+    maths::{shape::bounds, space::Space},
+};
 use crate::{
     Props,
     entities::{Bbox, Diff, Entities, Entity, Id},
+    props::check_depth,
     search::{Found, Searchable},
 };
 
@@ -28,6 +33,7 @@ const STALE_SHARE: usize = 64;
 pub struct Features {
     features: Entities<Feature>,
     pub(super) checkout: Checkout,
+    pub(super) collection: Entities<Collection>,
     #[serde(skip)]
     index: Index,
 }
@@ -36,6 +42,8 @@ pub struct Features {
 struct Stored {
     features: Entities<Feature>,
     checkout: Checkout,
+    #[serde(default)]
+    collection: Entities<Collection>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +54,19 @@ pub struct FeaturesDiff {
     /// What source.checkout and source.commit note of the source.
     #[serde(default, skip_serializing_if = "CheckoutDiff::is_empty")]
     pub(super) checkout: CheckoutDiff,
+    /// The members of imported collections, such as name.
+    #[serde(default, skip_serializing_if = "Diff::is_empty")]
+    pub(super) collection: Diff<Collection>,
+    /// How many commits to the source it notes. It is below 0 in their undoing, which is refused.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) commits: i32,
+    /// Known only to the call that has planned it. Without it, a fence takes for degrees what may be.
+    #[serde(skip)]
+    pub(super) is_planar: bool,
+}
+
+fn is_zero(count: &i32) -> bool {
+    *count == 0
 }
 
 crate::composite! {
@@ -58,6 +79,14 @@ crate::composite! {
 #[serde(deny_unknown_fields)]
 pub(super) struct Source {
     pub id: Id,
+}
+
+/// A document has at most one.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Collection {
+    pub id: Id,
+    pub members: Props,
 }
 
 /// An R-tree of an earlier state, which clones share and the first search builds.
@@ -93,9 +122,18 @@ fn entry(feature: &Arc<Feature>) -> Option<Entry> {
     Some(Entry::new(Rectangle::from_corners([left, bottom], [right, top]), feature.clone()))
 }
 
+/// Where a feature reaches if an edge of it jumps over the antimeridian.
+fn round_the_back(feature: &Feature) -> Option<Bbox> {
+    let space =
+        Some(Space::LonLat).filter(|it| it.has_jump(feature) && it.check(feature).is_ok())?;
+    let [_, south, _, north] = bounds(&space.shape(feature))?;
+    Some([-180.0, south, 180.0, north])
+}
+
 impl From<Stored> for Features {
-    fn from(Stored { features, checkout }: Stored) -> Self {
-        Self { index: Index { base: features.clone(), ..Index::default() }, features, checkout }
+    fn from(Stored { features, checkout, collection }: Stored) -> Self {
+        let index = Index { base: features.clone(), ..Index::default() };
+        Self { index, features, checkout, collection }
     }
 }
 
@@ -103,13 +141,21 @@ impl StateEngine for Features {
     type Diff = FeaturesDiff;
 
     fn check(&self, diff: &FeaturesDiff) -> Result<(), Fault> {
+        if diff.commits < 0 {
+            return Err(Fault::conflict(
+                "a commit to the source cannot be undone, nor what came before it",
+                "Change the features back, as with history.rollback, and commit again.",
+            ));
+        }
         self.features.check(&diff.features)?;
+        self.collection.check(&diff.collection)?;
         self.checkout.check(&diff.checkout)
     }
 
     fn apply(&mut self, diff: &FeaturesDiff) {
         self.features.apply(&diff.features);
         self.checkout.apply(&diff.checkout);
+        self.collection.apply(&diff.collection);
         let limit = MIN_STALE.max(self.entity_count() / STALE_SHARE);
         self.index.stale.extend(diff.features.edits().take(limit + 1).map(|(id, _)| id.clone()));
         if self.index.stale.len() > limit {
@@ -134,24 +180,55 @@ impl DiffAlgebra for FeaturesDiff {
     fn merge(&mut self, later: Self) {
         self.features.merge(later.features);
         self.checkout.merge(later.checkout);
+        self.collection.merge(later.collection);
+        self.commits = self.commits.saturating_add(later.commits);
+        self.is_planar |= later.is_planar;
     }
 
     fn invert(&self) -> Self {
-        Self { features: self.features.invert(), checkout: self.checkout.invert() }
+        Self {
+            features: self.features.invert(),
+            checkout: self.checkout.invert(),
+            collection: self.collection.invert(),
+            commits: self.commits.saturating_neg(),
+            is_planar: self.is_planar,
+        }
     }
 
     fn is_empty(&self) -> bool {
-        self.features.is_empty() && self.checkout.is_empty()
+        let Self { features, checkout, collection, commits, .. } = self;
+        features.is_empty() && checkout.is_empty() && collection.is_empty() && *commits == 0
     }
 
     fn changes(&self) -> Vec<Change> {
-        self.features.changes()
+        let mut changes = self.features.changes();
+        for (change, (_, edit)) in changes.iter_mut().zip(self.features.edits()) {
+            let sides = edit.before.iter().chain(&edit.after).filter(|_| !self.is_planar);
+            change.extents.extend(sides.filter_map(|it| round_the_back(it)));
+        }
+        let members = |side: Option<Value>| side.map(|mut it| it["members"].take());
+        changes.extend(self.collection.changes().into_iter().map(|it| Change {
+            before: members(it.before),
+            after: members(it.after),
+            ..it
+        }));
+        changes
     }
 }
 
 impl From<Diff<Feature>> for FeaturesDiff {
     fn from(features: Diff<Feature>) -> Self {
-        Self { features, checkout: CheckoutDiff::default() }
+        Self { features, ..Self::default() }
+    }
+}
+
+impl Entity for Collection {
+    fn id(&self) -> &Id {
+        &self.id
+    }
+
+    fn check(&self) -> Result<(), String> {
+        check_depth(&self.members.0)
     }
 }
 
@@ -166,6 +243,10 @@ impl Searchable for Features {
 
     fn entities(&self) -> &Entities<Feature> {
         &self.features
+    }
+
+    fn planned(map: &View<Self>, diff: impl Into<FeaturesDiff>) -> FeaturesDiff {
+        FeaturesDiff { is_planar: Space::of(map) != Space::LonLat, ..diff.into() }
     }
 
     fn props(feature: &Feature) -> &Props {

@@ -220,7 +220,9 @@ fn within(
 fn region(map: &Map, space: Space, Region { ring, predicate }: Region) -> Result<Matches, Fault> {
     let mut ring = path_of(ring);
     close(&mut ring);
-    let area = Area { space, shape: space.given("ring", polygons(vec![vec![ring]]))? };
+    let ring = Feature::new("ring".into(), polygons(vec![vec![ring]]), Props::default());
+    space.require_flat(&ring)?;
+    let area = Area { space, shape: space.valid_shape(&ring)? };
     let found = match predicate {
         Some(Predicate::Contains) => area.holding(map),
         _ => area.meeting(map, None)?,

@@ -119,7 +119,7 @@ async fn rollback(document: Document<Features>, input: Rollback) -> Result<Done,
     let restore = document.edit(move |map| {
         let mut diff = Diff::default();
         diff.change(map.entities().get(&feature_id).cloned(), then);
-        Ok((Done { done: !diff.is_empty() }, diff.into()))
+        Ok((Done { done: !diff.is_empty() }, Features::planned(map, diff)))
     });
     restore.await
 }

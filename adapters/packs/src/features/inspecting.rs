@@ -23,6 +23,8 @@ use crate::{
 };
 
 const MAX_PROBLEMS: usize = 100;
+const JUMP: &str = "has an edge over more than 180 degrees of longitude, which crosses the \
+    antimeridian here and goes the long way in RFC 7946: cut it there, or add positions along it";
 
 input! {
     struct Summarise {
@@ -92,11 +94,16 @@ output! {
 
 pub fn capabilities() -> Vec<Capability> {
     vec![
-        survey("props.schema", "Lists the properties that features have, with their types.", schema)
-            .tagged(&["fields", "attributes", "columns"]),
+        survey(
+            "props.schema",
+            "Lists the properties that features have, with their types.",
+            schema,
+        )
+        .tagged(&["fields", "attributes", "columns"]),
         survey(
             "features.validate",
-            "Lists invalid geometries, and properties whose type is not the commonest for their name.",
+            "Lists invalid geometries, edges that jump over the antimeridian, and properties whose \
+             type is not the commonest for their name.",
             validate,
         )
         .tagged(&["check", "quality"]),
@@ -146,6 +153,7 @@ fn validate(map: &Map, space: Space, Nothing {}: Nothing) -> Result<Validity, Fa
         let misplaced = space.check(feature).err().map(|fault| fault.message);
         issues
             .extend(misplaced.or_else(|| flaw(&space.shape(feature))).map(|it| problem(None, it)));
+        issues.extend(space.has_jump(feature).then(|| problem(None, JUMP.into())));
         let odd = feature
             .props
             .0

@@ -1,6 +1,6 @@
 //! Lengths, areas and distances.
 
-use geo::{Area, Distance, Euclidean, Geometry};
+use geo::{Area, CoordsIter, Distance, Euclidean, Geometry};
 use geojson::GeometryValue;
 use sar_protocols::Fault;
 use sar_runtime::funnel::Capability;
@@ -11,7 +11,7 @@ use super::{
     maths::{
         earth::{self, Outline, require_measurable, ring_area},
         parts::{Parts, Rings, gap, xy},
-        shape::{as_points, bounds, flaw},
+        shape::{as_lines, bounds, each_part, flaw},
         space::{Space, Unit},
     },
     survey,
@@ -182,6 +182,7 @@ fn nearest(map: &Map, space: Space, input: Nearest) -> Result<Neighbours, Fault>
         (None, Some(point)) => shape_of(map, space, &Place::Point(point))?,
         _ => return Err(one_of("id and point")),
     };
+    let starts: Vec<_> = each_part(&from).iter().filter_map(|it| it.coords_iter().next()).collect();
     let (around, ruler) = (bounds(&from).unwrap_or_default(), Ruler::new(space, from)?);
     let found = Filter { props_equals: input.props_equals, ..Filter::default() }.find(map)?;
     let others = found.into_iter().filter(|it| Some(&it.id) != input.id.as_ref());
@@ -196,8 +197,12 @@ fn nearest(map: &Map, space: Space, input: Nearest) -> Result<Neighbours, Fault>
         map.call().check_cancelled()?;
         space.check(feature)?;
         let shape = space.shape(feature);
-        // One invalid shape must not stop the search, so it goes by its positions.
-        let distance = ruler.to(&if flaw(&shape).is_none() { shape } else { as_points(&shape) })?;
+        // One invalid shape must not stop the search, so it goes by its edges.
+        let distance = match flaw(&shape) {
+            None => ruler.to(&shape)?,
+            Some(_) if starts.iter().any(|it| space.encloses(&shape, *it)) => 0.0,
+            Some(_) => ruler.to(&as_lines(&shape))?,
+        };
         let place = best.partition_point(|(other, it)| (*other, &it.id) < (distance, &feature.id));
         best.insert(place, (distance, feature));
         best.truncate(k);

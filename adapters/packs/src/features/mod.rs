@@ -29,10 +29,7 @@ pub use self::{
     engine::{Features, FeaturesDiff},
     feature::Feature,
 };
-use crate::{
-    editing::{self, Planned},
-    entities::Diff,
-};
+use crate::{editing, entities::Diff, search::Searchable};
 
 type Map<'a> = View<'a, Features>;
 
@@ -60,10 +57,10 @@ pub fn pack() -> Pack {
 }
 
 /// A write to features, whose results must fit the document's coordinate system.
-fn edit<Input, Output>(
+fn edit<Input, Output, Edits: Into<FeaturesDiff> + 'static>(
     id: &str,
     description: &str,
-    plan: fn(&Map, Space, Input) -> Planned<Output, Feature>,
+    plan: fn(&Map, Space, Input) -> Result<(Output, Edits), Fault>,
 ) -> Capability
 where
     Input: DeserializeOwned + JsonSchema + Send + 'static,
@@ -72,8 +69,10 @@ where
     let plan = move |map: &Map, input| {
         let space = Space::of(map);
         let (output, diff) = plan(map, space, input)?;
-        diff.edits().flat_map(|(_, edit)| &edit.after).try_for_each(|it| space.check(it))?;
-        Ok((output, source::with_additions_tagged(map, diff).into()))
+        let mut diff = Features::planned(map, diff);
+        diff.features.edits().flat_map(|(_, it)| &it.after).try_for_each(|it| space.check(it))?;
+        diff.features = source::with_additions_tagged(map, diff.features);
+        Ok((output, diff))
     };
     Capability::edit(id, description, plan).tagged(&["geo", "edit"])
 }

@@ -2,14 +2,15 @@
 
 use geojson::Geometry;
 use sar_protocols::{Fault, text::clip};
-use sar_runtime::{documents::StateEngine, funnel::Capability};
+use sar_runtime::funnel::Capability;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Feature, Map,
+    Feature, FeaturesDiff, Map,
     drawing::new_id,
     edit,
+    engine::Collection,
     feature::Imported,
     maths::{
         parts::{positions, refit},
@@ -19,7 +20,6 @@ use super::{
 };
 use crate::{
     Props,
-    editing::Planned,
     entities::{Diff, Entity},
     input, output,
     props::check_depth,
@@ -27,7 +27,7 @@ use crate::{
     targeted,
 };
 
-/// The note that holds the members of imported collections, such as `name`.
+/// The id under which the members of imported collections, such as `name`, are kept.
 const COLLECTION: &str = "geojson";
 
 type Members = serde_json::Map<String, Value>;
@@ -80,7 +80,11 @@ fn misfit(path: &str, problem: impl std::fmt::Display) -> Fault {
     Fault::invalid(format!("{path}: {problem}"), "Correct the file. Nothing is imported.")
 }
 
-fn import(map: &Map, _: Space, Import { geojson, new_ids }: Import) -> Planned<Taken, Feature> {
+fn import(
+    map: &Map,
+    _: Space,
+    Import { geojson, new_ids }: Import,
+) -> Result<(Taken, FeaturesDiff), Fault> {
     let mut root = match geojson {
         Source::Json(root) => root,
         Source::Text(text) => serde_json::from_str(text.trim_start_matches('\u{feff}'))
@@ -97,9 +101,11 @@ fn import(map: &Map, _: Space, Import { geojson, new_ids }: Import) -> Planned<T
         _ => (vec![json!({"type": "Feature", "geometry": root})], Members::new()),
     };
     let (mut ids, mut diff) = (Vec::new(), Diff::default());
+    let last = map.entities().iter().filter_map(|it| Some(it.imported.as_ref()?.order)).max();
+    let first = last.map_or(0, |it| it.saturating_add(1));
     for (index, feature) in features.into_iter().enumerate() {
         check_crs(&crs, feature.get("crs").or(feature["geometry"].get("crs")))?;
-        let feature = read(map, feature, map.entity_count() + index, new_ids);
+        let feature = read(map, feature, first.saturating_add(index), new_ids);
         let feature = feature.map_err(|problem| misfit(&format!("features[{index}]"), problem))?;
         let hint = "Import with newIds, or change that id.";
         if map.entities().get(&feature.id).is_some() {
@@ -110,16 +116,23 @@ fn import(map: &Map, _: Space, Import { geojson, new_ids }: Import) -> Planned<T
     }
     members.shift_remove("type");
     check_depth(&members).map_err(|problem| misfit("geojson", problem))?;
-    let mut kept: Members = map.note(COLLECTION).unwrap_or_default();
+    let (mut kept, mut diff) = (members_of(map), FeaturesDiff::from(diff));
     let is_replaced =
         |key: &&String| *key != "bbox" && kept.get(*key).is_some_and(|it| *it != members[*key]);
     let replaced_members = members.keys().filter(is_replaced).cloned().collect();
     if !members.is_empty() {
         kept.extend(members);
-        map.set_note(COLLECTION, kept);
+        let after = Collection { id: COLLECTION.into(), members: Props(kept) };
+        diff.collection.change(map.collection.get(COLLECTION).cloned(), Some(after.into()));
     }
     ids.sort();
     Ok((Taken { count: ids.len(), set_id: map.name_set(ids), replaced_members }, diff))
+}
+
+/// Older journals have them in a note.
+fn members_of(map: &Map) -> Members {
+    let kept = map.collection.get(COLLECTION).map(|it| it.members.0.clone());
+    kept.or_else(|| map.note(COLLECTION)).unwrap_or_default()
 }
 
 /// Older GeoJSON may name its coordinate system.
@@ -166,22 +179,29 @@ fn read(map: &Map, feature: Value, order: usize, new_ids: bool) -> Result<Featur
     feature.check().map_err(|problem| format!("it {problem}")).map(|()| feature)
 }
 
-fn export(map: &Map, _: Space, Export { ids, target }: Export) -> Result<Members, Fault> {
+fn export(map: &Map, space: Space, Export { ids, target }: Export) -> Result<Members, Fault> {
     let is_whole = ids.is_none() && target.is_none();
     let mut features =
         if is_whole { map.entities().iter().collect() } else { chosen(map, ids, target)? };
     features.sort_by_key(|it| it.imported.as_ref().map_or(usize::MAX, |it| it.order));
     let mut collection = Members::from_iter([("type".into(), "FeatureCollection".into())]);
-    collection.extend(map.note::<Members>(COLLECTION).unwrap_or_default());
-    if let Some(name) = Options::of(map).crs_urn() {
-        collection.entry("crs").or_insert(json!({"type": "name", "properties": {"name": name}}));
+    collection.extend(members_of(map));
+    if let Some(name) = Options::of(map).crs_urn()
+        && collection.get("crs").is_none_or(Value::is_null)
+    {
+        collection.insert("crs".into(), json!({"type": "name", "properties": {"name": name}}));
     }
+    let places = || features.iter().flat_map(|it| positions(it.parts()));
     if let Some(Ok(old)) = collection.get("bbox").map(Vec::<f64>::deserialize)
-        && let Some(fitted) = refit(old.len(), features.iter().flat_map(|it| positions(it.parts())))
+        && let Some(fitted) = refit(old.len(), places())
     {
         let half = fitted.len() / 2;
-        let covers =
-            |axis: usize| old[axis] <= fitted[axis] && fitted[half + axis] <= old[half + axis];
+        let covers = |axis: usize| match (old[axis], old[half + axis]) {
+            (west, east) if axis == 0 && west > east && space == Space::LonLat => {
+                places().all(|it| west <= it[0] || it[0] <= east)
+            }
+            (low, high) => low <= fitted[axis] && fitted[half + axis] <= high,
+        };
         if old.len() != fitted.len() || !(0..half).all(covers) {
             collection["bbox"] = fitted.into();
         }

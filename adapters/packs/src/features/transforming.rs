@@ -110,6 +110,7 @@ fn linear(
     let origin = origin.map_or(middle_of(extent.unwrap_or_default()), Coord::from);
     change_each(features, |feature| {
         space.require_flat(feature)?;
+        space.require_uncut(feature)?;
         let was_valid = flaw(&space.shape(feature)).is_none();
         remap(feature, xx * yy < xy * yx, |place| {
             let Coord { x, y } = place - origin;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use sar_protocols::{
     Code,
-    api::{Entry, Invocation, Outcome},
+    api::{Entry, Invocation, Outcome, governance::Access},
 };
 use sar_runtime::{
     DataDir, DataDirLock, Secrets,
-    funnel::{Caller, Funnel, Parts},
+    funnel::{Caller, Funnel, Grant, Parts},
     journal::{Journal, RealDisk},
 };
 use serde_json::{Value, json};
@@ -67,6 +67,21 @@ impl Desk {
         let said = format!("{fault:?}");
         assert!(said.contains(words) && fault.code != Code::HandlerError, "{id} {input}: {said}");
         assert_eq!(self.call("runtime.stats", json!({})).await, before);
+    }
+
+    /// Whether a caller with these guardrails may make the call.
+    pub async fn allows(&self, guardrails: &Value, id: &str, input: Value) -> bool {
+        let access = json!({"documents": ["*"], "guardrails": guardrails});
+        let access: Access = serde_json::from_value(access).unwrap();
+        let caller =
+            Caller::new("token", Entry::Http, Grant::default().with_access([access.into()]));
+        let outcome = self.funnel.invoke(&caller, Invocation::new(id, input).on(&self.name)).await;
+        assert!(
+            outcome.error.iter().all(|it| it.message.contains("guardrail")),
+            "{:?}",
+            outcome.error
+        );
+        outcome.ok
     }
 
     pub async fn get(&self, id: &str) -> Value {

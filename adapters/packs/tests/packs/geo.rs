@@ -240,3 +240,84 @@ async fn a_deleted_feature_is_rolled_back_to_any_version() {
     desk.refuses("history.rollback", json!({"featureId": "well", "version": 1}), "no version 1")
         .await;
 }
+
+#[tokio::test]
+async fn what_is_cut_or_jumps_at_the_antimeridian_is_not_taken_for_the_other_side() {
+    let desk = Desk::new("geo", json!({})).await;
+    let circle = json!({"id": "zone", "center": [180, 0], "radius": {"value": 10, "unit": "km"}});
+    desk.call("features.drawCircle", circle).await;
+    let halve = |id| json!({"ids": [id], "factor": 0.5});
+    desk.refuses("features.scale", halve("zone"), "is cut at the antimeridian").await;
+    desk.call("features.drawRect", json!({"id": "band", "a": [-180, -9], "b": [180, 9]})).await;
+    desk.call("features.scale", halve("band")).await;
+
+    let ring = json!([[-170, -60], [170, -60], [170, 70], [-170, 70]]);
+    desk.refuses("region.select", json!({"ring": ring}), "add positions").await;
+    draw(&desk, "ferry", "LineString", json!([[-170, 0], [170, 0]])).await;
+    let validity = desk.call("features.validate", json!({})).await;
+    assert_eq!((&validity["count"], &validity["issues"][0]["id"]), (&json!(1), &json!("ferry")));
+}
+
+#[tokio::test]
+async fn a_fence_sees_an_edge_go_over_the_antimeridian_but_not_on_a_plane() {
+    let earth = Desk::new("geo", json!({})).await;
+    let plane = earth.create("plane", "geo", json!({"localUnit": "m"})).await;
+    let fence = json!({"bboxFence": [-175, -10, 175, 10]});
+    let line = |x: i32| json!({"features": [{"id": "l", "type": "LineString", "coordinates": [[-x, 0], [x, 0]]}]});
+
+    assert!(!earth.allows(&fence, "features.draw", line(170)).await);
+    assert!(earth.allows(&fence, "features.draw", line(80)).await);
+    assert!(plane.allows(&fence, "features.draw", line(170)).await);
+    assert!(plane.allows(&fence, "features.remove", json!({"ids": ["l"]})).await);
+}
+
+#[tokio::test]
+async fn thousands_of_holes_are_checked_and_one_bad_one_is_found() {
+    let desk = Desk::new("geo", json!({"localUnit": "m"})).await;
+    let sieve = |count: i32, more: &[Value]| {
+        let holes =
+            (0..count).map(|n| square(f64::from(n % 60 * 3 + 1), f64::from(n / 60 * 3 + 1), 1.0));
+        json!([&[square(0.0, 0.0, 200.0)], &Vec::from_iter(holes)[..], more].concat())
+    };
+    draw(&desk, "sieve", "Polygon", sieve(3000, &[])).await;
+    assert_eq!(area(&desk, "sieve").await, 37_000.0);
+
+    for (hole, words) in [
+        (square(1.5, 1.5, 1.0), "intersect on an area"),
+        (square(1.2, 1.2, 0.5), "intersect on an area"),
+        (square(300.0, 0.0, 1.0), "index 9 is not contained"),
+        (square(199.5, 50.0, 1.0), "not contained"),
+        (json!([[50, 50], [51, 51], [51, 50], [50, 51], [50, 50]]), "self-intersection"),
+        (json!([[0, 100], [100, 90], [200, 100], [100, 110], [0, 100]]), "disconnects"),
+    ] {
+        let polygon = json!({"type": "Polygon", "coordinates": sieve(9, &[hole])});
+        desk.refuses("features.draw", json!({"features": [polygon]}), words).await;
+    }
+}
+
+#[tokio::test]
+async fn an_invalid_polygon_is_as_near_as_its_edges_and_has_an_inside() {
+    let ring = json!([[0, 0], [4, 0], [4, 4], [4, 5], [4, 4], [0, 4], [0, 0]]);
+    for (options, one) in [(json!({}), 110_574.4), (json!({"localUnit": "m"}), 1.0)] {
+        let desk = Desk::new("geo", options).await;
+        let spiked = json!({"type": "Polygon", "coordinates": [ring]});
+        desk.call("features.import", json!({"geojson": spiked})).await;
+        for (point, expected) in [([2, 2], 0.0), ([2, -1], one)] {
+            let found = desk.call("spatial.nearest", json!({"point": point})).await;
+            let distance = found["features"][0]["distance"].as_f64().unwrap();
+            assert!((distance - expected).abs() <= expected * 1e-5, "{found}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_distance_is_nothing_exactly_where_a_search_finds_the_shape() {
+    let desk = Desk::new("geo", json!({})).await;
+    desk.call("features.drawRect", json!({"id": "r", "a": [-120, 30], "b": [-70, 49]})).await;
+    // The meridian from 49° to 50° is 111,219.4 m long.
+    for (y, expected) in [(31, 0.0), (30, 0.0), (49, 0.0), (50, 111_219.4)] {
+        let apart = desk.call("spatial.distance", json!({"a": "r", "b": [-95, y]})).await;
+        let distance = apart["distance"].as_f64().unwrap();
+        assert!((distance - expected).abs() <= expected * 1e-5, "{y}: {apart}");
+    }
+}

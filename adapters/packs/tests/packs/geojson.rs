@@ -78,3 +78,44 @@ async fn what_cannot_be_held_is_refused_by_name() {
     flat.call("features.import", json!({"geojson": projected})).await;
     assert_eq!(flat.call("features.export", json!({})).await["crs"], mercator);
 }
+
+/// The input of an import of points, with these members of the collection.
+fn points(points: &[(&str, i32)], mut members: Value) -> Value {
+    let point = |(id, x): &(&str, i32)| json!({"type": "Feature", "id": id, "geometry": {"type": "Point", "coordinates": [x, 0]}});
+    members["type"] = "FeatureCollection".into();
+    members["features"] = points.iter().map(point).collect();
+    json!({"geojson": members})
+}
+
+#[tokio::test]
+async fn the_members_of_a_collection_are_undone_and_protected() {
+    let desk = Desk::new("geo", json!({})).await;
+    desk.call("features.import", points(&[("a", 0)], json!({"name": "A"}))).await;
+    let before = desk.call("features.export", json!({})).await;
+    desk.call("features.import", points(&[("b", 0)], json!({"name": "B", "license": "x"}))).await;
+    desk.call("history.undo", json!({})).await;
+    assert_eq!(desk.call("features.export", json!({})).await, before);
+
+    let guard = json!({"protectedFields": ["name"]});
+    assert!(!desk.allows(&guard, "features.import", points(&[], json!({"name": "B"}))).await);
+    assert!(desk.allows(&guard, "features.import", points(&[], json!({"license": "x"}))).await);
+}
+
+#[tokio::test]
+async fn an_export_keeps_the_order_a_box_over_the_antimeridian_and_the_crs() {
+    let (desk, bbox) = (Desk::new("geo", json!({})).await, json!([177, -18, -179, 0]));
+    let first = points(&[("x", 178), ("y", 178), ("z", 178)], json!({"bbox": bbox}));
+    desk.call("features.import", first).await;
+    desk.call("features.remove", json!({"ids": ["x", "y"]})).await;
+    desk.call("features.import", points(&[("b", -179), ("a", 180)], json!({}))).await;
+    let file = desk.call("features.export", json!({})).await;
+    assert_eq!([0, 1, 2].map(|at| &file["features"][at]["id"]), ["z", "b", "a"]);
+    assert_eq!(file["bbox"], bbox);
+    desk.call("features.import", points(&[("far", 0)], json!({}))).await;
+    assert_ne!(desk.call("features.export", json!({})).await["bbox"], bbox);
+
+    let flat = desk.create("flat", "geo", json!({"crs": "EPSG:2263"})).await;
+    flat.call("features.import", points(&[], json!({"crs": null}))).await;
+    let file = flat.call("features.export", json!({})).await;
+    assert_eq!(file["crs"]["properties"]["name"], "urn:ogc:def:crs:EPSG::2263");
+}

@@ -81,7 +81,9 @@ async fn a_conflict_or_a_stale_approval_writes_nothing() {
     assert!(approve(&copy, asked).await.is_err());
 
     set(&source, "a", json!({"n": 2})).await;
-    assert_eq!(commit(&copy).await["conflicts"], json!([{"id": "a", "fields": ["props.n"]}]));
+    let hint = "Check it out with overwrite, and make your change again.";
+    let conflict = json!({"id": "a", "fields": ["props.n"], "hint": hint});
+    assert_eq!(commit(&copy).await["conflicts"], json!([conflict]));
     assert_eq!(source.get("b").await["props"]["n"], 0);
     assert_eq!(
         copy.call("source.checkout", json!({"resource": "source"})).await["kept"],
@@ -109,6 +111,38 @@ async fn an_undone_checkout_deletes_nothing_and_an_unfit_source_is_refused() {
     {
         copy.refuses("source.checkout", json!({"resource": resource}), words).await;
     }
+}
+
+#[tokio::test]
+async fn overwriting_drops_an_edited_copy_of_what_the_source_has_deleted() {
+    let (copy, source) = checked_out().await;
+    set(&copy, "a", json!({"n": 1})).await;
+    set(&copy, "b", json!({"n": 1})).await;
+    source.call("features.remove", json!({"ids": ["a"]})).await;
+    assert!(commit(&copy).await["conflicts"][0]["hint"].as_str().unwrap().contains("filter.ids"));
+
+    let again = |overwrite| json!({"resource": "source", "filter": {"ids": ["a", "scratch"]}, "overwrite": overwrite});
+    assert_eq!(copy.call("source.checkout", again(false)).await["kept"], json!(["a"]));
+    assert_eq!(copy.call("source.checkout", again(true)).await["removed"], json!(["a"]));
+
+    let left = copy.call("features.query", json!({"ids": ["a", "scratch"]})).await;
+    assert_eq!((&left["count"], &left["samples"][0]["id"]), (&json!(1), &json!("scratch")));
+    assert_eq!(commit(&copy).await["modified"], 1);
+}
+
+#[tokio::test]
+async fn undo_stops_at_a_commit_so_that_later_changes_reach_the_source() {
+    let (mut copy, _) = checked_out().await;
+    copy.call("features.add", json!({"features": [{"id": "d", "x": 4, "y": 4}]})).await;
+    commit(&copy).await;
+    set(&copy, "d", json!({"n": 1})).await;
+    copy.restart().await;
+    copy.call("history.undo", json!({})).await;
+
+    copy.refuses("history.undo", json!({}), "cannot be undone").await;
+
+    copy.call("features.remove", json!({"ids": ["d"]})).await;
+    assert_eq!(commit(&copy).await["removed"], 1);
 }
 
 /// A document elsewhere, whose answer to the first write is lost.

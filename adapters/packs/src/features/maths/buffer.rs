@@ -84,7 +84,8 @@ pub fn require_coarse(shape: &Geometry, reach: Reach) -> Result<(), Fault> {
 
 pub fn require_clear_of_poles(shape: &Geometry, metres: f64) -> Result<(), Fault> {
     let poles = Outline::of(&geo::MultiPoint::from(vec![(0.0, 90.0), (0.0, -90.0)]).into())?;
-    match metres > MAX_METRES || Outline::of(shape)?.distance(&poles) <= metres * 1.01 {
+    let geodesics = Tracer::within(0.1).shape(shape)?;
+    match metres > MAX_METRES || Outline::of(&geodesics)?.distance(&poles) <= metres * 1.01 {
         true => Err(Fault::invalid(
             "the distance is over 5000 km, or reaches a pole",
             "Give a smaller one, or use a document in a polar projection.",

@@ -1,4 +1,5 @@
-//! Metres on the WGS 84 ellipsoid, where an edge is the shortest way between its ends.
+//! Metres on the WGS 84 ellipsoid, where an edge is the shortest way between its ends, except in
+//! an [`Outline`].
 
 use std::cell::Cell;
 
@@ -14,7 +15,7 @@ use rstar::{
 use sar_protocols::Fault;
 
 use super::{
-    parts::{Path, middle_of, xy},
+    parts::{Path, gap, middle_of, xy},
     shape::{edges, map_paths, turns_between},
     space::{SLACK, Space},
 };
@@ -27,6 +28,7 @@ const FLATTEST: f64 = 6_399_594.0;
 const ROUNDEST: f64 = 6_335_439.0;
 const SURFACE: f64 = 5.100_656_217_240_886e14;
 const LONGEST_PIECE: f64 = 100e3;
+const WIDEST_PIECE_DEGREES: f64 = 0.5;
 const MAX_ADDED_POSITIONS: usize = 1_000_000;
 
 fn point(place: Coord) -> Point {
@@ -89,15 +91,17 @@ impl Chart {
     }
 }
 
-/// Adds positions to edges until straight lines in degrees follow the geodesics.
+/// Adds positions to edges until straight lines in degrees and geodesics are the same.
 pub struct Tracer {
     tolerance_metres: f64,
+    /// Whether the new positions lie on the straight line, and not on the geodesic.
+    is_straight: bool,
     added: Cell<usize>,
 }
 
 impl Tracer {
     pub fn within(tolerance_metres: f64) -> Self {
-        Self { tolerance_metres, added: Cell::new(0) }
+        Self { tolerance_metres, is_straight: false, added: Cell::new(0) }
     }
 
     pub fn shape(&self, shape: &Geometry) -> Result<Geometry, Fault> {
@@ -113,23 +117,28 @@ impl Tracer {
     }
 
     fn edge(&self, a: Coord, b: Coord, traced: &mut Vec<Coord>) -> Result<(), Fault> {
-        let length = distance(a, b);
-        if length > self.tolerance_metres {
-            let middle = step(a, bearing(a, b), length / 2.0);
-            if length > LONGEST_PIECE || distance(middle, (a + b) / 2.0) > self.tolerance_metres {
-                if self.added.replace(self.added.get() + 1) > MAX_ADDED_POSITIONS {
-                    let message = format!("that takes over {MAX_ADDED_POSITIONS} new positions");
-                    return Err(Fault::invalid(
-                        message,
-                        "Split the feature, or go further from it.",
-                    ));
-                }
-                self.edge(a, middle, traced)?;
-                return self.edge(middle, b, traced);
-            }
+        let Some(middle) = self.halving(a, b) else {
+            traced.push(b);
+            return Ok(());
+        };
+        if self.added.replace(self.added.get() + 1) > MAX_ADDED_POSITIONS {
+            let message = format!("that takes over {MAX_ADDED_POSITIONS} new positions");
+            return Err(Fault::invalid(message, "Split the feature, or go further from it."));
         }
-        traced.push(b);
-        Ok(())
+        self.edge(a, middle, traced)?;
+        self.edge(middle, b, traced)
+    }
+
+    /// The position that the edge needs in its middle, if any.
+    fn halving(&self, a: Coord, b: Coord) -> Option<Coord> {
+        let straight = (a + b) / 2.0;
+        if self.is_straight && gap(a, b) > WIDEST_PIECE_DEGREES {
+            return Some(straight);
+        }
+        let length = Some(distance(a, b)).filter(|it| *it > self.tolerance_metres)?;
+        let geodesic = step(a, bearing(a, b), length / 2.0);
+        (length > LONGEST_PIECE || distance(geodesic, straight) > self.tolerance_metres)
+            .then_some(if self.is_straight { straight } else { geodesic })
     }
 }
 
@@ -153,23 +162,24 @@ pub fn wrapped(area: MultiPolygon) -> Vec<Polygon> {
     [-720.0, -360.0, 0.0, 360.0, 720.0].into_iter().flat_map(piece).collect()
 }
 
-/// A valid shape, ready for distances to it.
+/// A valid shape, ready for distances to it. Its edges are straight in degrees, as for searches.
 pub struct Outline {
     shape: Geometry,
+    traced: Geometry,
     edges: RTree<GeomWithData<Rectangle<[f64; 3]>, Line>>,
 }
 
 impl Outline {
     pub fn of(shape: &Geometry) -> Result<Self, Fault> {
-        let shape = Tracer::within(0.1).shape(shape)?;
-        let boxes = edges(&shape).into_iter().map(|edge| {
+        let traced = Tracer { is_straight: true, ..Tracer::within(0.1) }.shape(shape)?;
+        let boxes = edges(&traced).into_iter().map(|edge| {
             let (a, b) = (in_space(edge.start), in_space(edge.end));
             let bulge = chord(a, b).powi(2) / (7.0 * ROUNDEST);
             let low = [0, 1, 2].map(|axis| a[axis].min(b[axis]) - bulge);
             let high = [0, 1, 2].map(|axis| a[axis].max(b[axis]) + bulge);
             GeomWithData::new(Rectangle::from_corners(low, high), edge)
         });
-        Ok(Self { edges: RTree::bulk_load(boxes.collect()), shape })
+        Ok(Self { edges: RTree::bulk_load(boxes.collect()), shape: shape.clone(), traced })
     }
 
     pub fn distance(&self, other: &Self) -> f64 {
@@ -180,7 +190,7 @@ impl Outline {
         let mut corners = Vec::new();
         for (from, to) in [(self, other), (other, self)] {
             corners.extend(
-                from.shape
+                from.traced
                     .coords_iter()
                     .filter_map(|corner| Some((to.by_nearness(corner).next()?.0, corner, to))),
             );

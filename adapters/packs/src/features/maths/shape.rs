@@ -1,11 +1,15 @@
 //! Stored coordinates as shapes to compute with. Longitudes run on over the antimeridian.
 
 use geo::{
-    BoundingRect, Coord, CoordsIter, Geometry, Intersects, Line, LineString, LinesIter,
-    MultiLineString, MultiPoint, MultiPolygon, Point, Polygon, Relate, RemoveRepeatedPoints,
+    BoundingRect, Contains, Coord, CoordsIter, Geometry, Intersects, Line, LineString, LinesIter,
+    MultiLineString, MultiPoint, MultiPolygon, Point, Polygon, Rect, Relate, RemoveRepeatedPoints,
     Translate, Validation,
 };
 use geojson::{GeometryValue, Position};
+use rstar::{
+    RTree, RTreeObject,
+    primitives::{GeomWithData, Rectangle},
+};
 use sar_protocols::Fault;
 
 use super::{
@@ -94,6 +98,18 @@ impl Space {
         ring
     }
 
+    /// By the even-odd rule, which gives an invalid polygon an inside too.
+    pub fn encloses(self, shape: &Geometry, place: Coord) -> bool {
+        let Geometry::MultiPolygon(all) = shape else { return false };
+        self.turns().iter().any(|turn| {
+            let is_crossed = |it: &Line| {
+                (it.start.y > place.y) != (it.end.y > place.y)
+                    && place.x + turn < it.start.x + (place.y - it.start.y) / it.dy() * it.dx()
+            };
+            all.iter().any(|it| it.lines_iter().filter(is_crossed).count() % 2 == 1)
+        })
+    }
+
     pub fn meet(self, a: &Geometry, b: &Geometry) -> bool {
         let (Some(box_a), Some(box_b)) = (a.bounding_rect(), b.bounding_rect()) else {
             return false;
@@ -113,7 +129,7 @@ pub fn flaw(shape: &Geometry) -> Option<String> {
     let Geometry::MultiPolygon(all) = shape else {
         return shape.check_validation().err().map(|flaw| flaw.to_string());
     };
-    if let Some(flaw) = all.iter().find_map(|polygon| polygon.check_validation().err()) {
+    if let Some(flaw) = all.iter().find_map(|it| without_plain_holes(it).check_validation().err()) {
         return Some(flaw.to_string());
     }
     // The library would relate every pair, which takes minutes for a country's islands.
@@ -126,6 +142,36 @@ pub fn flaw(shape: &Geometry) -> Option<String> {
             && !a.relate(*b).matches("F***0****").unwrap_or(false)
     });
     overlap.then(|| "two of its parts overlap or share an edge".into())
+}
+
+/// The library would relate every pair of holes. So those that are valid, lie inside and touch
+/// nothing are emptied, which makes it skip them and leaves the others their numbers.
+fn without_plain_holes(polygon: &Polygon) -> Polygon {
+    if polygon.interiors().len() < 2 {
+        return polygon.clone();
+    }
+    let filled = |ring: &LineString| Polygon::new(ring.clone(), vec![]);
+    let boxed = |it: Rect| Rectangle::from_corners(<[f64; 2]>::from(it.min()), it.max().into());
+    let shell = filled(polygon.exterior());
+    let holes: Vec<_> = polygon.interiors().iter().map(filled).collect();
+    let rim = shell.exterior().lines().map(|it| GeomWithData::new(boxed(it.bounding_rect()), it));
+    let places = holes.iter().enumerate();
+    let places =
+        places.filter_map(|(at, it)| Some(GeomWithData::new(boxed(it.bounding_rect()?), at)));
+    let (rim, places) = (RTree::bulk_load(rim.collect()), RTree::bulk_load(places.collect()));
+    let mut kept = polygon.interiors().to_vec();
+    for place in places.iter() {
+        let (hole, around) = (&holes[place.data], place.envelope());
+        let mut others = places.locate_in_envelope_intersecting(around);
+        if hole.is_valid()
+            && shell.contains(&hole.exterior()[0])
+            && !rim.locate_in_envelope_intersecting(around).any(|it| hole.intersects(&it.data))
+            && !others.any(|it| it.data != place.data && hole.intersects(&holes[it.data]))
+        {
+            kept[place.data].0.clear();
+        }
+    }
+    Polygon::new(polygon.exterior().clone(), kept)
 }
 
 pub fn bounds(shape: &Geometry) -> Option<Bbox> {
@@ -152,6 +198,21 @@ pub fn edges(shape: &Geometry) -> Vec<Line> {
 
 pub fn as_points(shape: &Geometry) -> Geometry {
     MultiPoint::from_iter(shape.coords_iter().map(Point::from)).into()
+}
+
+/// Its lines or rings, which can be measured to even where the shape is invalid.
+pub fn as_lines(shape: &Geometry) -> Geometry {
+    let mut paths: Vec<LineString> = match shape {
+        Geometry::MultiLineString(all) => all.0.clone(),
+        Geometry::MultiPolygon(all) => all.iter().flat_map(rings).cloned().collect(),
+        points => return points.clone(),
+    };
+    paths.iter_mut().filter(|it| it.0.len() == 1).for_each(|it| it.0.push(it.0[0]));
+    MultiLineString(paths).into()
+}
+
+fn rings(polygon: &Polygon) -> impl Iterator<Item = &LineString> {
+    [polygon.exterior()].into_iter().chain(polygon.interiors())
 }
 
 pub fn map_paths<E>(

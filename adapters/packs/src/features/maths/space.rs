@@ -5,7 +5,7 @@ use sar_protocols::{Fault, text::clip};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::parts::{positions, xy};
+use super::parts::{Path, positions, xy};
 use crate::{
     features::{Feature, Map, feature::MAX_ORDINATE},
     input,
@@ -169,13 +169,34 @@ impl Space {
         self == Self::LonLat && width > 180.0 && (width - 360.0).abs() > SLACK
     }
 
+    pub fn has_jump(self, feature: &Feature) -> bool {
+        let mut edges = feature.parts().paths().flat_map(|path| path.windows(2));
+        edges.any(|edge| self.jumps(xy(&edge[0]), xy(&edge[1])))
+    }
+
     /// For work on the coordinates as they are written.
     pub fn require_flat(self, feature: &Feature) -> Result<(), Fault> {
-        let mut edges = feature.parts().paths().flat_map(|path| path.windows(2));
-        match edges.any(|edge| self.jumps(xy(&edge[0]), xy(&edge[1]))) {
+        match self.has_jump(feature) {
             true => Err(feature.fault(
                 "has an edge that jumps over the antimeridian",
-                "Cut it there, or let its longitudes run on past 180.",
+                "To cross it, cut the shape there or let its longitudes run on past 180. To go the \
+                 long way, add positions so that no edge spans more than 180 degrees.",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// For work that would tear apart what meets at the antimeridian.
+    pub fn require_uncut(self, feature: &Feature) -> Result<(), Fault> {
+        let reaches = |path: &Path, x: f64| path.iter().any(|it| (it[0] - x).abs() <= SLACK);
+        let paths = || feature.parts().paths();
+        let is_cut = self == Self::LonLat
+            && [180.0, -180.0].iter().all(|x| paths().any(|it| reaches(it, *x)))
+            && paths().any(|it| reaches(it, 180.0) != reaches(it, -180.0));
+        match is_cut {
+            true => Err(feature.fault(
+                "is cut at the antimeridian",
+                "Draw it in one piece, with longitudes that run on past 180.",
             )),
             false => Ok(()),
         }

@@ -20,6 +20,10 @@ use crate::{
     search::Searchable,
 };
 
+const CHANGED: &str = "Check it out with overwrite, and make your change again.";
+const DELETED: &str = "Check it out with overwrite and its id in filter.ids, which drops your copy. \
+    To keep it, add it again afterwards.";
+
 output! {
     #[derive(Default)]
     pub struct Committed {
@@ -27,7 +31,6 @@ output! {
         added: usize,
         modified: usize,
         removed: usize,
-        /// To settle one, check it out with overwrite, and make your change again.
         conflicts: Vec<Conflict>,
     }
 
@@ -38,6 +41,8 @@ output! {
         id: Id,
         /// What both sides have changed.
         fields: Vec<String>,
+        /// How to settle it.
+        hint: &'static str,
     }
 }
 
@@ -63,7 +68,10 @@ pub async fn commit(document: Document<Features>, Nothing {}: Nothing) -> Result
         let theirs = theirs.remove(id);
         match merge(base, result, &theirs) {
             Ok(merged) => *result = merged,
-            Err(fields) => report.conflicts.push(Conflict { id: id.clone(), fields }),
+            Err(fields) => {
+                let hint = if theirs.is_some() { CHANGED } else { DELETED };
+                report.conflicts.push(Conflict { id: id.clone(), fields, hint });
+            }
         }
         *match (&base, &result) {
             (None, _) => &mut report.added,
@@ -119,7 +127,8 @@ fn pending(map: &Map) -> Option<(Id, Vec<Pending>)> {
 }
 
 fn settle(map: &Map, source: &str, pending: Vec<Pending>) -> FeaturesDiff {
-    let mut diff = FeaturesDiff::default();
+    // Undoing this would forget what the source holds, and later changes would never reach it.
+    let mut diff = Features::planned(map, FeaturesDiff { commits: 1, ..FeaturesDiff::default() });
     for Pending { id, local, result, .. } in pending {
         let now = map.entities().get(&id).cloned();
         let copy = result.as_ref().map(|it| with_tag(it, Some(&source.into())));

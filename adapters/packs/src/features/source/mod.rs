@@ -3,7 +3,10 @@
 mod commit;
 mod merge;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use sar_protocols::{
     Code, Fault,
@@ -62,6 +65,8 @@ output! {
         set_id: String,
         /// Those that you have changed, and that were left as they are.
         kept: Vec<Id>,
+        /// Those of filter.ids that the source has deleted, and whose copies were dropped.
+        removed: Vec<Id>,
         /// Whether the source has more matches, for a higher offset.
         has_more: bool,
     }
@@ -105,8 +110,8 @@ pub fn capabilities() -> Vec<Capability> {
             "source.commit",
             "Writes your changes and deletions of checked-out features, and new features whose \
              _source names it, to the source. Changes made there to other fields are merged. The \
-             status is committed, noop, or conflict, with which nothing is written. An undo here \
-             does not reach the source.",
+             status is committed, noop, or conflict, with which nothing is written. A commit \
+             cannot be undone, nor what came before it.",
             commit::commit,
         )
         .previewed()
@@ -181,6 +186,7 @@ async fn checkout(document: Document<Features>, input: Checkout) -> Result<Check
         query["bbox"] = json!(bbox);
     }
     (query["offset"], query["limit"]) = (offset.into(), limit.unwrap_or(100).into());
+    let named = Vec::<Id>::deserialize(&query["ids"]).unwrap_or_default();
     let found = call.invoke_on(&resource, false, Invocation::new("features.query", query)).await;
     let page: Page = found.into_result().map_err(|fault| match fault.code {
         Code::CapabilityNotFound | Code::Unsupported => {
@@ -189,7 +195,8 @@ async fn checkout(document: Document<Features>, input: Checkout) -> Result<Check
         _ => fault,
     })?;
     let ids: Vec<_> = page.samples.iter().map(|it| it.id.clone()).collect();
-    let theirs = fetch(call, &resource, &ids).await?;
+    let wanted = BTreeSet::from_iter(ids.iter().chain(&named).cloned());
+    let theirs = fetch(call, &resource, &Vec::from_iter(wanted.clone())).await?;
     let copy = document.edit(move |map| {
         let (mut diff, crs) = (link(map, &resource)?, Options::of(map).crs());
         if page.crs != crs {
@@ -212,8 +219,21 @@ async fn checkout(document: Document<Features>, input: Checkout) -> Result<Check
                 );
             }
         }
+        let mut removed = Vec::new();
+        let gone = wanted.into_iter().filter(|id| !theirs.contains_key(id));
+        for base in gone.filter_map(|id| map.checkout.bases.get(&id)) {
+            let mine = map.entities().get(&base.id);
+            if overwrite || mine.is_none_or(|it| as_theirs(it, Some(base)) == *base) {
+                diff.features.change(mine.cloned(), None);
+                diff.checkout.bases.remove(base);
+                removed.push(base.id.clone());
+            } else {
+                kept.push(base.id.clone());
+            }
+        }
         let (count, has_more) = (copied.len(), page.has_more);
-        Ok((CheckedOut { count, set_id: map.name_set(copied), kept, has_more }, diff))
+        let output = CheckedOut { count, set_id: map.name_set(copied), kept, removed, has_more };
+        Ok((output, Features::planned(map, diff)))
     });
     copy.await
 }
