@@ -69,7 +69,7 @@ impl Remote {
                 client.post(&url).bearer_auth(key).header(CONTENT_TYPE, "application/json");
             let Unanswered { cause, may_have_arrived } =
                 match exchange(request.body(json!(invocation).to_string())).await {
-                    Ok((status, body)) => return self.outcome(status, &body),
+                    Ok((status, body)) => return self.outcome(status, body.as_bytes()),
                     Err(unanswered) => unanswered,
                 };
             sendings += 1;

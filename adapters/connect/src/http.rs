@@ -2,7 +2,8 @@
 
 use std::{error::Error, sync::Arc, time::Duration};
 
-use reqwest::{Client, RequestBuilder, StatusCode};
+use encoding_rs::{Encoding, UTF_8};
+use reqwest::{Client, RequestBuilder, StatusCode, header::CONTENT_TYPE};
 use sar_protocols::{Code, Fault};
 
 use crate::MAX_BYTES;
@@ -59,7 +60,8 @@ impl From<&reqwest::Error> for Unanswered {
     }
 }
 
-pub(crate) async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Unanswered> {
+/// The answer is decoded by its byte order mark, or else its charset, or else as UTF-8.
+pub(crate) async fn exchange(request: RequestBuilder) -> Result<(StatusCode, String), Unanswered> {
     let failed = |error: reqwest::Error| Unanswered::from(&error);
     let mut response = request.timeout(PATIENCE).send().await.map_err(failed)?;
     let mut body = Vec::new();
@@ -70,7 +72,12 @@ pub(crate) async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec
         }
         body.extend_from_slice(&chunk);
     }
-    Ok((response.status(), body))
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let encoding = kind.unwrap_or_default().to_lowercase().split(';').find_map(|parameter| {
+        let label = parameter.trim().strip_prefix("charset=")?.trim_matches('"');
+        Encoding::for_label_no_replacement(label.as_bytes())
+    });
+    Ok((response.status(), encoding.unwrap_or(UTF_8).decode(&body).0.into()))
 }
 
 /// The part of a URL that is safe to show.

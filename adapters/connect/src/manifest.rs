@@ -181,7 +181,7 @@ impl Read {
         let (status, body) = exchange(request.headers(headers))
             .await
             .map_err(|it| failed(it.cause, "Try again later, or ask for less."))?;
-        let text = || mask.text(&String::from_utf8_lossy(&body));
+        let text = || mask.text(&body);
         if !status.is_success() {
             let hint = match status.as_u16() {
                 300..400 => "Redirects are not followed. Put the final URL in the manifest.",
@@ -192,7 +192,7 @@ impl Read {
             return Err(failed(format!("it answered {status}. {}", clip(&text(), 500)), hint));
         }
         let mut data =
-            serde_json::from_slice(&body).map_or_else(|_| text().into(), |it| mask.value(it));
+            serde_json::from_str(&body).map_or_else(|_| text().into(), |it| mask.value(it));
         for step in self.declared.output_pick.iter().flat_map(|path| path.split('.')) {
             let found = match step.parse::<usize>() {
                 Ok(index) if data.is_array() => data.get_mut(index),

@@ -22,11 +22,21 @@ pub struct Mask(Vec<String>);
 
 impl Mask {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a String>) -> Self {
-        Self(secrets.into_iter().filter(|it| it.len() >= SHORTEST_SECRET).cloned().collect())
+        let secrets = secrets.into_iter().filter(|it| it.len() >= SHORTEST_SECRET);
+        // The escaped ones are for JSON that is quoted in other JSON, as by a proxy.
+        let spellings = secrets.flat_map(|secret| {
+            let quoted = Value::from(secret.as_str()).to_string();
+            let escaped = &quoted[1..quoted.len() - 1];
+            [escaped.replace('/', "\\/"), escaped.into(), secret.clone()]
+        });
+        let mut spellings: Vec<_> = spellings.collect();
+        spellings.dedup();
+        Self(spellings)
     }
 
     pub fn text(&self, text: &str) -> String {
-        self.0.iter().fold(text.into(), |text: String, secret| text.replace(secret, MASK))
+        let mask = |text: String, secret: &String| mask_escaped(text.replace(secret, MASK), secret);
+        self.0.iter().fold(text.into(), mask)
     }
 
     pub fn value(&self, value: Value) -> Value {
@@ -40,4 +50,29 @@ impl Mask {
             scalar => scalar,
         }
     }
+}
+
+/// Writers of JSON differ in what they escape and how, so each character may have any spelling.
+fn mask_escaped(text: String, secret: &str) -> String {
+    if !text.contains('\\') {
+        return text;
+    }
+    let (mut masked, mut rest) = (String::new(), text.chars());
+    loop {
+        if let Some(after) = secret.chars().try_fold(rest.as_str(), strip_spelling) {
+            masked += MASK;
+            rest = after.chars();
+        } else if let Some(next) = rest.next() {
+            masked.push(next);
+        } else {
+            return masked;
+        }
+    }
+}
+
+fn strip_spelling(text: &str, wanted: char) -> Option<&str> {
+    let Some(escape) = text.strip_prefix('\\') else { return text.strip_prefix(wanted) };
+    let length = if escape.starts_with('u') { 6 * wanted.len_utf16() } else { 2 };
+    let (escape, rest) = text.split_at_checked(length)?;
+    (serde_json::from_str::<char>(&format!("\"{escape}\"")).ok()? == wanted).then_some(rest)
 }

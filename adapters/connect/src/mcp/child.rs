@@ -8,8 +8,8 @@ use sar_protocols::api::mounts::MountMcp;
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, Command},
-    task::JoinHandle,
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::MAX_BYTES;
 
@@ -28,7 +28,7 @@ pub struct Running {
 /// The end of what it has written to stderr.
 pub struct Complaints {
     text: Arc<Mutex<Vec<u8>>>,
-    reading: JoinHandle<()>,
+    closed: CancellationToken,
 }
 
 /// `is_inherited` picks the daemon's variables that it gets beside `HOME`.
@@ -60,14 +60,20 @@ pub fn start(mount: &MountMcp, is_inherited: fn(&str) -> bool) -> io::Result<Run
         .process_tree_cleanup(false)
         .spawn()?;
     let text = Arc::<Mutex<Vec<u8>>>::default();
-    let reading = tokio::spawn(keep_the_end(stderr, text.clone()));
-    Ok(Running { transport, watchdog, complaints: Complaints { text, reading } })
+    let closed = CancellationToken::new();
+    let (reading, closing) = (keep_the_end(stderr, text.clone()), closed.clone().drop_guard());
+    tokio::spawn(async move {
+        reading.await;
+        drop(closing);
+    });
+    Ok(Running { transport, watchdog, complaints: Complaints { text, closed } })
 }
 
 impl Complaints {
     /// For a server that has failed, whose last words may still be on their way.
-    pub async fn last(self) -> String {
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.reading).await;
+    pub async fn last(&self) -> String {
+        let _ =
+            tokio::time::timeout(std::time::Duration::from_secs(2), self.closed.cancelled()).await;
         String::from_utf8_lossy(&self.text.lock()).into()
     }
 }

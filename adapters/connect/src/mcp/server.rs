@@ -27,7 +27,7 @@ use serde_json::{Map, Value, json};
 use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::child::{self, Running};
+use super::child::{self, Complaints, Running};
 use crate::{
     Http, MAX_BYTES,
     http::{PATIENCE, Unanswered},
@@ -50,6 +50,7 @@ pub struct Server {
 /// It lasts until the last call on it has ended.
 struct Connection {
     peer: Peer<RoleClient>,
+    complaints: Option<Complaints>,
     _open: DropGuard,
 }
 
@@ -108,7 +109,11 @@ impl Server {
                         "Check the input. If the server's tools have changed, mount it again.";
                     return Err(Fault::new(Code::HandlerError, message, hint));
                 }
-                unanswered(&error)
+                let mut failure = unanswered(&error);
+                if let Some(complaints) = &connection.complaints {
+                    failure.cause = self.with_last_words(&failure.cause, complaints).await;
+                }
+                failure
             }
             Err(_) => {
                 let cause = format!("it has not answered in {seconds} seconds");
@@ -132,11 +137,11 @@ impl Server {
         }
         let ending = self.closing.child_token();
         let _open = ending.clone().drop_guard();
-        let peer = match &self.mount.url {
-            Some(url) => self.reach(url, ending).await?,
-            None => self.start(ending).await?,
+        let (peer, complaints) = match &self.mount.url {
+            Some(url) => (self.reach(url, ending).await?, None),
+            None => self.start(ending).await.map(|(peer, said)| (peer, Some(said)))?,
         };
-        Ok(slot.insert(Arc::new(Connection { peer, _open })).clone())
+        Ok(slot.insert(Arc::new(Connection { peer, complaints, _open })).clone())
     }
 
     async fn reach(&self, url: &str, ending: CancellationToken) -> Result<Peer<RoleClient>, Fault> {
@@ -150,21 +155,27 @@ impl Server {
         Ok(keep(service, ()))
     }
 
-    async fn start(&self, ending: CancellationToken) -> Result<Peer<RoleClient>, Fault> {
+    async fn start(
+        &self,
+        ending: CancellationToken,
+    ) -> Result<(Peer<RoleClient>, Complaints), Fault> {
         let Running { transport, watchdog, complaints } =
             child::start(&self.mount, self.is_inherited).map_err(|error| {
                 self.unreachable(&format!("cannot start {}: {error}", self.mount.command[0]))
             })?;
         match greet(transport, ending).await {
-            Ok(service) => Ok(keep(service, watchdog)),
+            Ok(service) => Ok((keep(service, watchdog), complaints)),
             Err(cause) => {
                 drop(watchdog);
-                let said = self.mask.text(&complaints.last().await);
-                let end =
-                    &said[said.floor_char_boundary(said.len().saturating_sub(SHOWN_CHARS / 2))..];
-                Err(self.unreachable(format!("{cause}. {end}").trim_end()))
+                Err(self.unreachable(&self.with_last_words(&cause, &complaints).await))
             }
         }
+    }
+
+    async fn with_last_words(&self, cause: &str, complaints: &Complaints) -> String {
+        let said = self.mask.text(&complaints.last().await);
+        let end = &said[said.floor_char_boundary(said.len().saturating_sub(SHOWN_CHARS / 2))..];
+        format!("{cause}. {end}").trim_end().into()
     }
 
     fn unreachable(&self, cause: &str) -> Fault {

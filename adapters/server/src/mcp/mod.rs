@@ -20,9 +20,12 @@ use sar_protocols::{
     api::{CapabilityKind, Effects, ExternalEffect, StateEffect},
 };
 use sar_runtime::entry::{Api, ToolReply, ToolSpec, Tools};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub(crate) use self::transports::over_http;
+
+/// Those that models take.
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 const INSTRUCTIONS: &str = "SAR runs teams of AI agents, and keeps documents. To start a run, give \
     run__start the text of a workflow file as `workflow`, that file's absolute folder as \
@@ -74,7 +77,8 @@ impl<A: Api + 'static> ServerHandler for Mcp<A> {
         let ToolReply { text, outcome } =
             reply.ok_or_else(|| ErrorData::internal_error("cancelled", None))?;
         let result = if outcome.ok { CallToolResult::success } else { CallToolResult::error };
-        Ok(result(vec![ContentBlock::text(text)]).into())
+        let image = if outcome.ok && !outcome.dry_run { as_image(outcome.output) } else { None };
+        Ok(result(image.unwrap_or_else(|| vec![ContentBlock::text(text)])).into())
     }
 
     async fn list_resources(
@@ -111,6 +115,13 @@ impl<A> Mcp<A> {
         };
         if self.is_for_an_agent { Err(absent()) } else { Ok(()) }
     }
+}
+
+/// An output with an image's `mimeType` and `data`, as the rest of it and that image.
+fn as_image(mut output: Value) -> Option<Vec<ContentBlock>> {
+    let kind = IMAGE_TYPES.into_iter().find(|it| output["mimeType"] == *it)?;
+    let data = output.as_object_mut()?.shift_remove("data")?;
+    Some(vec![ContentBlock::text(output.to_string()), ContentBlock::image(data.as_str()?, kind)])
 }
 
 fn tool(ToolSpec { name, parameters, about }: ToolSpec) -> Tool {

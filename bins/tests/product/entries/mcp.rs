@@ -158,6 +158,21 @@ async fn tools_and_resources_follow_the_token_and_outlive_a_restart() {
     assert_eq!(http.ask("tools/list", json!({})).await["error"]["code"], "unauthorized");
 }
 
+#[tokio::test]
+async fn an_output_that_is_an_image_reaches_the_model_as_one() {
+    let site = Site::start(&[]).await;
+    site.call("document.create", json!({"name": "map", "pack": "geo"})).await;
+    let mut session = Session::http(&site, &site.token, "?document=map");
+
+    let capture = json!({"name": "view__capture", "arguments": {"maxWidth": 64}});
+    let content = session.ask("tools/call", capture).await["result"]["content"].take();
+
+    let rest: Value = serde_json::from_str(content[0]["text"].as_str().unwrap()).unwrap();
+    assert_eq!((&rest["width"], rest.get("data")), (&json!(64), None));
+    assert_eq!([&content[1]["type"], &content[1]["mimeType"]], ["image", "image/png"]);
+    assert!(content[1]["data"].as_str().unwrap().starts_with("iVBORw0KGgo"));
+}
+
 #[test]
 fn an_agent_is_offered_nothing_but_its_tools() {
     let world = world();

@@ -96,6 +96,21 @@ fn a_failed_request_names_its_cause() {
 }
 
 #[test]
+fn an_answer_is_read_in_its_charset_and_an_escaped_key_is_masked() {
+    let mut world = world();
+    world.set_env("ODD", "abc/DEF+ghi\"12345==");
+    let site = Site::start(&world, "0");
+    let reads = ["escaped", "latin", "marked"]
+        .map(|id| read(&format!("site.{id}"), &site.url(&format!("/{id}"))));
+    mount(&world, "site", json!(reads), &["--key-env", "ODD", "--allow-local"]).exits(0);
+
+    let said = refusal(&world, "site.escaped", json!({}), "handler_error");
+    assert_eq!(said.matches("Bearer [redacted]").count(), 2, "{said}");
+    assert_eq!(output(&world, "site.latin", json!({}))["data"], "Zürich");
+    assert_eq!(output(&world, "site.marked", json!({}))["data"], json!({"a": 1}));
+}
+
+#[test]
 fn a_bad_manifest_is_refused_whole_and_the_one_before_stays() {
     let world = world();
     let site = Site::start(&world, "0");

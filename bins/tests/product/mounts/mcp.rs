@@ -82,6 +82,15 @@ fn a_command_gets_only_listed_variables_and_its_key_is_never_shown() {
 }
 
 #[test]
+fn a_key_that_comes_back_as_json_in_a_text_is_masked() {
+    let mut world = world();
+    world.set_env("ODD", "pa\"ss\\word-é-🔑-12345");
+    mount(&world, &["--key-env", "ODD"]);
+
+    assert_eq!(output(&world, "mcp.out.env", json!({}))["content"], "\"[redacted]\"");
+}
+
+#[test]
 fn a_call_cut_off_by_a_kill_is_not_repeated_and_the_server_ends_with_the_daemon() {
     let mut world = world();
     world.start_daemon();
@@ -114,9 +123,10 @@ fn a_call_cut_off_by_a_kill_is_not_repeated_and_the_server_ends_with_the_daemon(
 #[test]
 fn a_server_that_dies_or_floods_is_started_again() {
     let world = world();
-    mount(&world, &["--read", "huge"]);
+    mount(&world, &["--read", "huge", "--key-env", "KEY"]);
 
-    refusal(&world, "mcp.out.die", json!({"callId": "d"}), "outcome_unknown");
+    let said = refusal(&world, "mcp.out.die", json!({"callId": "d"}), "outcome_unknown");
+    assert!(said.contains("no database for [redacted]"), "{said}");
     refusal(&world, "mcp.out.die", json!({"callId": "d"}), "outcome_unknown");
     assert!(refusal(&world, "mcp.out.huge", json!({}), "handler_error").contains("16777216"));
     output(&world, "mcp.out.echo", json!({}));

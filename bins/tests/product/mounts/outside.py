@@ -30,6 +30,7 @@ def call(name, arguments):
     if name == "hold":
         stand_at("hold")
     elif name == "die":
+        print("no database for", os.environ.get("KEY"), file=sys.stderr, flush=True)
         os._exit(1)
     elif name == "fail":
         return {"content": [text("no such city")], "isError": True}
@@ -38,7 +39,8 @@ def call(name, arguments):
         return {"content": [text("one"), image, text("two")], "structuredContent": {"n": 2}}
     elif name == "env":
         turned = os.environ.get("KEY", "")[::-1]
-        return {"content": [], "structuredContent": {**os.environ, "turned": turned}}
+        said = text(json.dumps(os.environ.get("ODD")))
+        return {"content": [said], "structuredContent": {**os.environ, "turned": turned}}
     elif name == "linger":
         signal_proof = ["sh", "-c", "trap '' TERM; echo; exec sleep 600"]
         child = subprocess.Popen(signal_proof, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
@@ -71,9 +73,9 @@ def answer(request):
 
 class Site(BaseHTTPRequestHandler):
     def reply(self, status, body=None, headers=()):
-        data = b"" if body is None else json.dumps(body).encode()
+        data = b"" if body is None else body if type(body) is bytes else json.dumps(body).encode()
         self.send_response(status)
-        for name, value in [("content-type", "application/json"), *headers]:
+        for name, value in {"content-type": "application/json", **dict(headers)}.items():
             self.send_header(name, value)
         self.send_header("content-length", str(len(data)))
         self.end_headers()
@@ -94,6 +96,13 @@ class Site(BaseHTTPRequestHandler):
             self.reply(405)
         elif self.path == "/moved":
             self.reply(302, headers=[("location", "/")])
+        elif self.path == "/escaped":
+            once = json.dumps(self.headers["authorization"]).replace("/", "\\/")
+            self.reply(401, " ".join([once.replace("+", "\\u002B"), json.dumps(once)]).encode())
+        elif self.path == "/latin":
+            self.reply(200, "Zürich".encode("latin1"), [("content-type", "text/plain; charset=ISO-8859-1")])
+        elif self.path == "/marked":
+            self.reply(200, '{"a": 1}'.encode("utf-8-sig"))
         elif self.path == "/huge":
             self.reply(200, "x" * (17 << 20))
         else:
