@@ -32,6 +32,7 @@ pub use self::{
 use crate::{editing, entities::Diff, search::Searchable};
 
 type Map<'a> = View<'a, Features>;
+type Plan<Input, Output, Edits> = fn(&Map, Space, Input) -> Result<(Output, Edits), Fault>;
 
 pub fn pack() -> Pack {
     let own = [
@@ -60,7 +61,7 @@ pub fn pack() -> Pack {
 fn edit<Input, Output, Edits: Into<FeaturesDiff> + 'static>(
     id: &str,
     description: &str,
-    plan: fn(&Map, Space, Input) -> Result<(Output, Edits), Fault>,
+    plan: Plan<Input, Output, Edits>,
 ) -> Capability
 where
     Input: DeserializeOwned + JsonSchema + Send + 'static,
