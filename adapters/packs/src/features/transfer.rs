@@ -129,10 +129,8 @@ fn import(
     Ok((Taken { count: ids.len(), set_id: map.name_set(ids), replaced_members }, diff))
 }
 
-/// Older journals have them in a note.
 fn members_of(map: &Map) -> Members {
-    let kept = map.collection.get(COLLECTION).map(|it| it.members.0.clone());
-    kept.or_else(|| map.note(COLLECTION)).unwrap_or_default()
+    map.collection.get(COLLECTION).map(|it| it.members.0.clone()).unwrap_or_default()
 }
 
 /// Older GeoJSON may name its coordinate system.
