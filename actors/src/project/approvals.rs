@@ -23,7 +23,7 @@ impl Middleware for AwaitApprovals {
         next: Next<'a>,
     ) -> BoxFuture<'a, Outcome> {
         if caller.subject.is_none() && !invocation.id.starts_with("approval.") {
-            return next.run(invocation).boxed();
+            return next.run(invocation);
         }
         invocation.key.get_or_insert_with(random_hex);
         async move {

@@ -85,7 +85,7 @@ impl Funnel {
             true => clip(&text, MAX_LABEL_CHARS).into(),
             false => text,
         };
-        let new_trace = || hex::encode(fastrand::u128(..).to_le_bytes());
+        let new_trace = || format!("{:032x}", fastrand::u128(..));
         invocation.document = invocation.document.take().map(label);
         Call(Arc::new(Shared {
             funnel: self.clone(),

@@ -39,7 +39,7 @@ impl LaterCall {
             {
                 Ok(invocation) => {
                     let invocation = Invocation { dry_run: is_dry_run, ..invocation };
-                    funnel.reenter(&self.caller, invocation, setting).await
+                    funnel.enter(&self.caller, invocation, setting).await
                 }
                 Err(fault) => Outcome::new(String::new(), Err(fault)),
             };

@@ -29,12 +29,11 @@ impl<'a> Next<'a> {
         self.funnel
     }
 
-    pub async fn run(self, invocation: Invocation) -> Outcome {
+    /// Boxed here, so that the funnel's large future is not copied into each middleware's.
+    pub fn run(self, invocation: Invocation) -> BoxFuture<'a, Outcome> {
         match self.rest {
-            [first, rest @ ..] => {
-                first.around(self.caller, invocation, Next { rest, ..self }).await
-            }
-            [] => self.funnel.admit(self.caller, invocation, self.setting).await,
+            [first, rest @ ..] => first.around(self.caller, invocation, Next { rest, ..self }),
+            [] => Box::pin(self.funnel.admit(self.caller, invocation, self.setting)),
         }
     }
 }

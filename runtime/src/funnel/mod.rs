@@ -196,18 +196,13 @@ impl Funnel {
         &self.0.library
     }
 
-    async fn enter(&self, caller: &Caller, invocation: Invocation, setting: &Setting) -> Outcome {
-        Next { funnel: self, caller, setting, rest: &self.0.middleware }.run(invocation).await
-    }
-
-    /// For a call that the funnel makes from within another, whose type must not hold its own.
-    fn reenter<'a>(
+    fn enter<'a>(
         &'a self,
         caller: &'a Caller,
         invocation: Invocation,
         setting: &'a Setting,
     ) -> BoxFuture<'a, Outcome> {
-        Box::pin(self.enter(caller, invocation, setting))
+        Next { funnel: self, caller, setting, rest: &self.0.middleware }.run(invocation)
     }
 
     /// It ends when the funnel closes.
