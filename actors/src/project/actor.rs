@@ -274,7 +274,7 @@ impl Project {
     fn decide(&mut self, command: Option<Command>, now: Timestamp) -> Result<(), Fault> {
         let Self { services, id, has_workspace, brake, .. } = self;
         let announced = self.run.state().announced.clone();
-        self.run.decide(now, |run| {
+        let decided = self.run.decide(now, |run| {
             command.map_or(Ok(()), |command| decide(run, command, &services.policy))?;
             brake.check_space(run);
             dispatch(run, |mut claims| {
@@ -282,7 +282,11 @@ impl Project {
                 services.slots.claim(*id, claims)
             });
             Ok(())
-        })?;
+        });
+        if decided.is_err() {
+            // Acting withdraws the timer of a retry that is due by now, so that must start too.
+            return self.decide(None, now).and(decided);
+        }
         if self.run.state().announced != announced {
             let summary = self.run.state().summary();
             runs::enlist(self.run.batch(), &summary, true);

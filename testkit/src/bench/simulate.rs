@@ -18,6 +18,7 @@ pub fn main() {
         simulator.is_verbose = count == 1;
         let seeds = (0..count).skip(offset).step_by(threads).map(|nth| first.wrapping_add(nth));
         let failures = seeds.filter_map(|seed| simulator.run(seed).err()).take(MAX_FAILURES);
+        let failures = failures.inspect(|failure| println!("FAILED at {failure}"));
         (failures.collect::<Vec<Failure>>(), simulator.coverage())
     };
     let shares = Vec::from_iter((0..threads).map(|offset| thread::spawn(move || share(offset))));
@@ -28,7 +29,6 @@ pub fn main() {
         covered.into_iter().for_each(|(what, times)| *coverage.entry(what).or_default() += times);
     }
     coverage.iter().for_each(|(what, times)| println!("{what:<42} {times:>10}"));
-    failures.iter().for_each(|failure| println!("FAILED at {failure}"));
     if !failures.is_empty() {
         exit(1);
     }

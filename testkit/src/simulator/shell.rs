@@ -87,6 +87,13 @@ impl Schedule<'_> {
             dispatch(run, |claims| admit(claims, slots));
             Ok(())
         });
+        if outcome.is_err() {
+            let dispatched = self.daemon.run.decide(self.now, |run| {
+                dispatch(run, |claims| admit(claims, slots));
+                Ok(())
+            });
+            dispatched.unwrap();
+        }
         if let Some(key) = receipt.filter(|_| outcome.is_ok()) {
             self.daemon.run.batch().put(key.into(), &true);
         }
