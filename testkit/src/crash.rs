@@ -10,7 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::inotify,
+};
 use sar_actors::project::{Run, stream};
 use sar_protocols::{RunId, api::RunSummary};
 use sar_runtime::{
@@ -23,6 +26,7 @@ use crate::{Finished, Gate, World, processes::Process};
 
 /// The order of the turns in a run.
 const AGENTS: [&str; 5] = ["a", "b", "a", "b", "main"];
+const BALLAST_FILES: usize = 5000;
 const MARKS_PER_TURN: usize = 4;
 const MARK_PATIENCE: Duration = Duration::from_millis(300);
 
@@ -33,6 +37,7 @@ read -r inbox
 turn=${inbox#*\"turn\":}; turn=${turn%%,*}
 attempt=${inbox#*\"attempt\":}; attempt=${attempt%%,*}
 mark started
+[ ! -p "hold-$turn" ] || read -r _ < "hold-$turn"
 exec 9> writer.lock
 flock -n 9 || echo "turn $turn ran beside another" >> overlaps
 setsid env -i sleep 600 > /dev/null 2>&1 &
@@ -107,10 +112,7 @@ impl CrashDriver {
         }
         // A client that found no daemon at all has given up, so it is sent again with the same key.
         Finished::of(submission);
-        let id = Finished::of(self.submit()).exits(0).json()["output"]["id"]
-            .as_str()
-            .unwrap()
-            .to_owned();
+        let id = self.submit_and_wait();
 
         let mut next = 0;
         while next < AGENTS.len() * MARKS_PER_TURN {
@@ -119,9 +121,49 @@ impl CrashDriver {
             self.dally(Duration::from_millis(25));
             self.crash(&mut victims);
         }
-        self.world.wait(&id, 0);
+        self.finish(&id, &victims);
+    }
+
+    /// One run, crashed just before Main's turn, at its start and just after it. Chance seldom hits
+    /// these moments, so the script is held, and the folders that are cleared away are made large.
+    pub fn crash_a_run_at_its_briefest_moments(&mut self) {
+        self.tally.runs += 1;
+        self.seen.clear();
+        let hold = format!("hold-{}", AGENTS.len());
+        let (gate, id) = (self.world.gate(&hold), self.submit_and_wait());
+        self.world.kill_daemon();
+        let keepers = self.world.path("data/runs").join(&id).join("agents/main/keepers");
+        let [before, after] = [0, AGENTS.len()].map(|turn| {
+            let ballast = keepers.join(format!("{turn}/ballast"));
+            fs::create_dir_all(&ballast).unwrap();
+            (0..BALLAST_FILES).for_each(|name| drop(File::create(ballast.join(name.to_string()))));
+            let watcher = inotify::init(inotify::CreateFlags::CLOEXEC).unwrap();
+            inotify::add_watch(&watcher, &ballast, inotify::WatchFlags::DELETE).unwrap();
+            watcher
+        });
+        self.world.start_daemon();
+        // The first passes unseen if the turn had begun already.
+        let patience = Timespec::try_from(20 * MARK_PATIENCE).unwrap();
+        let clearing = |it| poll(&mut [PollFd::new(it, PollFlags::IN)], Some(&patience)).unwrap();
+        clearing(&before);
+        self.crash(&mut Vec::new());
+        let held = gate.arrival();
+        self.crash(&mut Vec::new());
+        fs::remove_file(self.world.path("workspace").join(hold)).unwrap();
+        drop(held);
+        clearing(&after);
+        self.crash(&mut Vec::new());
+        self.finish(&id, &[]);
+    }
+
+    fn finish(&mut self, id: &str, victims: &[u64]) {
+        self.world.wait(id, 0);
         self.read_marks(usize::MAX, Duration::ZERO);
-        self.verify(&id, &victims);
+        self.verify(id, victims);
+    }
+
+    fn submit_and_wait(&self) -> String {
+        Finished::of(self.submit()).exits(0).json()["output"]["id"].as_str().unwrap().into()
     }
 
     fn submit(&self) -> Child {
@@ -216,8 +258,12 @@ impl CrashDriver {
             .into_iter()
             .flat_map(|run| entries(run.join("agents")))
             .flat_map(|agent| entries(agent.join("keepers")));
-        let started = keepers
-            .filter(|keeper| keeper.join("spool").metadata().is_ok_and(|spool| spool.len() > 0));
+        let started = keepers.filter(|keeper| {
+            // Its spool may be the first file to go.
+            let is_going = entries(keeper.join("ballast")).count() % BALLAST_FILES > 0
+                && !keeper.ends_with("0");
+            is_going || keeper.join("spool").metadata().is_ok_and(|spool| spool.len() > 0)
+        });
         started
             .map(|keeper| keeper.file_name().unwrap().to_str().unwrap().parse().unwrap())
             .collect()

@@ -12,7 +12,10 @@ fn crash(seed: u64, kills_keepers: bool, is_enough: impl Fn(&Tally) -> bool) {
     let mut driver = CrashDriver::new(world(), seed, kills_keepers);
     while !is_enough(&driver.tally) {
         assert!(driver.tally.runs < 150, "some moment is never hit: {:#?}", driver.tally);
-        driver.crash_a_run();
+        match driver.tally.runs % 10 {
+            0 if !kills_keepers => driver.crash_a_run_at_its_briefest_moments(),
+            _ => driver.crash_a_run(),
+        }
     }
     println!("{} kills: {:#?}", driver.tally.total(), driver.tally);
 }
